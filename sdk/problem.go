@@ -37,6 +37,7 @@ const (
 	CodeDiskFull            = "disk_full"
 	CodeSandboxBusy         = "sandbox_busy"
 	CodeSandboxError        = "sandbox_error"
+	CodeNotRecorded         = "not_recorded"
 	CodeInternal            = "internal"
 )
 

@@ -3,11 +3,8 @@ package server
 import (
 	"context"
 	"encoding/json"
-	"mime"
-	"net/http"
 	"path"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -97,19 +94,7 @@ func (s *Server) transferRoutes() {
 
 func (x exchange) download(ref sessions.FileRef, content sessions.Content, mediaType, name string) error {
 	body, err := x.Sessions.Download(x.ctx, x.caller, ref, content)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	// The workload wrote this, so no browser may render or run it.
-	header := x.w.Header()
-	header.Set("Content-Type", mediaType)
-	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
-	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
-	if stream.Copy(stallWriter{x.w}, body) != nil {
-		panic(http.ErrAbortHandler) // a part must not look like the whole
-	}
-	return nil
+	return x.sendBody(body, err, mediaType, name)
 }
 
 func (x exchange) upload(ref sessions.FileRef, upload sessions.Upload) error {

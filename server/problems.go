@@ -43,7 +43,7 @@ func problemHeaders(p *sdk.Problem) http.Header {
 }
 
 func (s *Server) writeProblem(w http.ResponseWriter, r *http.Request, err error) {
-	p := s.toProblem(r.Context(), err)
+	p := s.refuse(r.Context(), err)
 	maps.Copy(w.Header(), problemHeaders(p))
 	w.Header().Set("Content-Type", problemType)
 	if r.ContentLength != 0 {

@@ -56,6 +56,11 @@ func listRoute[Out any](s *Server, r route, list func(context.Context, *tenants.
 	})
 }
 
+// readRoute adds a read that takes nothing.
+func readRoute[Out any](s *Server, r route, read func(context.Context, *tenants.Caller) (*Out, error)) {
+	restRoute(s, r, func(ctx context.Context, caller *tenants.Caller, _ *struct{}) (*Out, error) { return read(ctx, caller) })
+}
+
 // getRoute adds a read of the resource in the path.
 func getRoute[Out any](s *Server, r route, get func(context.Context, *tenants.Caller, string) (*Out, error)) {
 	restRoute(s, r, func(ctx context.Context, caller *tenants.Caller, in *Resource) (*Out, error) {
@@ -117,7 +122,7 @@ func (s *Server) humaError(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &humaProblem{*s.toProblem(ctx, err)}
+	return &humaProblem{*s.refuse(ctx, err)}
 }
 
 // exchange is a request on a streaming route.

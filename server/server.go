@@ -8,6 +8,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/gofiber/fiber/v2"
 
+	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -31,6 +33,7 @@ import (
 type Services struct {
 	Tenants   *tenants.Service
 	Sessions  *sessions.Service
+	Audit     *audit.Service
 	Scheduler *scheduler.Scheduler
 	Log       *slog.Logger
 }
@@ -66,6 +69,11 @@ func New(services Services) *Server {
 	s.issuerRoutes()
 	s.usageRoutes()
 	s.tenantRoutes()
+	s.eventRoutes()
+	s.proofRoutes()
+	s.retentionRoutes()
+	s.findingRoutes()
+	s.artifactRoutes()
 	s.signInRoutes()
 
 	s.mux.Handle("GET /openapi.json", s.serveOpenAPI())
@@ -92,44 +100,50 @@ func (s *Server) HTTP(ctx context.Context) *http.Server {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
-	err := checkHead(r)
-	if err == nil && strings.HasPrefix(r.URL.Path, "/v1/") {
-		err = s.serveAPI(w, r)
-	} else if err == nil {
-		s.mux.ServeHTTP(w, r)
-	}
-	if err != nil {
+	if err := checkHead(r); err != nil {
 		s.writeProblem(w, r, err)
+	} else if strings.HasPrefix(r.URL.Path, "/v1/") {
+		s.serveAPI(w, r)
+	} else {
+		s.mux.ServeHTTP(w, r)
 	}
 }
 
 // serveAPI applies what holds for every route. The body is not read until the
 // caller is known, and the request ends if their credential does.
-func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request) {
 	token, err := bearerToken(r)
-	if err != nil {
-		return err
-	}
 	credential := tenants.Credential{Token: token, Tenant: r.Header.Get(sdk.TenantHeader)}
-	caller, err := s.Tenants.Authenticate(r.Context(), credential)
-	if err != nil {
-		return err
+	var caller *tenants.Caller
+	if err == nil {
+		caller, err = s.Tenants.Authenticate(r.Context(), credential)
 	}
+	if known, ok := errors.AsType[tenants.Rejection](err); ok {
+		r = withCall(r, describeCall(r, known.TenantID, known.TaskID, known.Actor))
+	}
+	if err == nil {
+		ctx, stop := s.Tenants.Watch(r.Context(), credential, caller)
+		defer stop()
+		r = withCall(r.WithContext(context.WithValue(ctx, callerKey{}, caller)), describeCall(r, caller.TenantID, caller.TaskID, caller.Actor()))
+		err = s.admit(w, r, caller)
+	}
+	if err != nil {
+		s.writeProblem(w, r, err)
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.Caller) error {
 	// An agent's flood must not keep its owner from ending it, or an operator from acting.
 	if ends := r.Method == http.MethodDelete && !strings.HasSuffix(r.URL.Path, "/files"); (!ends || caller.TaskID != "") && !caller.Operator {
 		if err := s.Tenants.CountRequest(caller); err != nil {
 			return err
 		}
 	}
-	ctx, stop := s.Tenants.Watch(r.Context(), credential, caller)
-	defer stop()
-	r = r.WithContext(context.WithValue(ctx, callerKey{}, caller))
 	if _, pattern := s.mux.Handler(r); !s.rawBodies[pattern] {
-		if err := bufferJSON(w, r); err != nil {
-			return err
-		}
+		return bufferJSON(w, r)
 	}
-	s.mux.ServeHTTP(w, r)
 	return nil
 }
 

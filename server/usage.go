@@ -5,7 +5,6 @@ import (
 	"encoding/csv"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -66,12 +65,4 @@ func sendUsageCSV(x exchange, in *Totalled) error {
 			panic(http.ErrAbortHandler) // a part must not look like the whole
 		}
 	}
-}
-
-// textCell keeps a spreadsheet from running text as a formula.
-func textCell(text string) string {
-	if text != "" && strings.ContainsRune("=+-@'", rune(text[0])) {
-		return "'" + text
-	}
-	return text
 }

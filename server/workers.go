@@ -37,8 +37,8 @@ func (s *Server) workerRoutes(workerID string) http.Handler {
 	mux.Handle("POST /sync", wire.JSONHandler(func(r *http.Request, request wire.SyncRequest) (wire.SyncReply, error) {
 		return s.Sessions.Sync(r.Context(), workerID, request)
 	}))
-	mux.Handle("POST /results", wire.JSONHandler(func(r *http.Request, result wire.Result) (struct{}, error) {
-		return struct{}{}, s.Sessions.TakeResult(r.Context(), workerID, result)
+	mux.Handle("POST /reports", wire.JSONHandler(func(r *http.Request, report wire.Report) (struct{}, error) {
+		return struct{}{}, s.Sessions.TakeReport(r.Context(), workerID, report)
 	}))
 	return mux
 }

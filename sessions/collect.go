@@ -3,8 +3,8 @@ package sessions
 import (
 	"encoding/base64"
 	"sync"
-	"unicode/utf8"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -45,14 +45,8 @@ func encode(output []byte, encoding string, cut bool) string {
 	if encoding == sdk.EncodingBase64 {
 		return base64.StdEncoding.EncodeToString(output)
 	}
-	// A character that the cut split in two is dropped, not shown as damaged.
-	for back := 1; cut && back < utf8.UTFMax && back <= len(output); back++ {
-		if tail := output[len(output)-back:]; utf8.RuneStart(tail[0]) {
-			if !utf8.FullRune(tail) {
-				output = output[:len(output)-back]
-			}
-			break
-		}
+	if cut {
+		output = text.WholeRunes(output) // one that was split is dropped, not shown as damaged
 	}
 	return string(output)
 }

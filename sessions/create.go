@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -27,7 +29,14 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 		if err := tenants.LockActive(tx); err != nil {
 			return nil, err
 		}
-		row, err := store.Once(tx, attempt, fresh.ID, request, func() (*session, error) { return fresh, admit(tx, caller, fresh, request) })
+		row, err := store.Once(tx, attempt, fresh.ID, request, func() (*session, error) {
+			if err := admit(tx, caller, fresh, request); err != nil {
+				return nil, err
+			}
+			return fresh, s.Evidence.Append(tx, fresh.deed(caller, sdk.RecordSessionCreate, map[string]any{
+				"template": fresh.Template, "policy": fresh.Policy, "labels": fresh.Labels, "env_names": slices.Sorted(maps.Keys(request.Env)),
+			}))
+		})
 		if err == nil && row.live() {
 			token, err = s.mintForSession(tx, caller, row)
 		}
@@ -66,7 +75,7 @@ func admit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.Sessi
 	if err != nil {
 		return err
 	}
-	row.Holder = own.holder()
+	row.Holder, row.Purpose = own.holder(), own.Purpose
 	if !own.follows(row) {
 		row.TimeoutSeconds = min(row.TimeoutSeconds, sdk.Seconds(own.Deadline.Sub(row.CreatedAt)))
 	}
@@ -113,7 +122,7 @@ func (s *Service) abandon(ctx context.Context, row *session, attempt store.Attem
 		end = wire.End{Reason: wire.EndDeleted, Detail: "the create was cancelled"}
 	}
 	ctx = context.WithoutCancel(ctx)
-	ended, err := s.end(ctx, row, end)
+	ended, err := s.end(ctx, row, end, nil)
 	if err := errors.Join(err, s.DB.Update(ctx, row.scope(), attempt.Release)); err != nil {
 		s.Log.Error("cannot end an abandoned session; its deadline will", "session", row.ID, "error", err)
 		return

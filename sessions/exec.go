@@ -5,9 +5,9 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
-	"io"
+	"maps"
 	"net/http"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
@@ -38,14 +38,19 @@ func (s *Service) Start(ctx context.Context, caller *tenants.Caller, sessionID s
 	}
 	p.StoredBytes = p.commandBytes()
 	attempt := caller.Attempt(idempotencyKey)
+	input, err := s.Evidence.Stage(ctx, box.TenantID, start.Stdin[:min(len(start.Stdin), keptInput)])
+	if err != nil {
+		return nil, err
+	}
+	defer s.Evidence.Discard(ctx, box.TenantID, input)
 	var earlierID string
 	err = s.DB.Update(ctx, box.scope(), func(tx *store.Tx) (err error) {
 		// First, because it may take the tenant's lock.
-		fits := fitStored(tx, box.session, p.StoredBytes, s.ResultRetention)
+		fits := s.fitStored(tx, box.session, p.StoredBytes)
 		if earlierID, err = attempt.Claim(tx, p.ID, box.ID, request); err != nil || earlierID != "" {
 			return err
 		}
-		return cmp.Or(fits, store.Insert(tx, p))
+		return cmp.Or(fits, s.appendWith(tx, box.session, box.deed(caller, sdk.RecordCommandStart, describeStart(start)), input), store.Insert(tx, p))
 	})
 	if err != nil {
 		return nil, err
@@ -57,7 +62,12 @@ func (s *Service) Start(ctx context.Context, caller *tenants.Caller, sessionID s
 	// The start is seen through even if the caller leaves, so that the row is true.
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stream, startErr := box.openStream(detached, p.ID, 0, http.MethodPost, "/processes", start)
-	err = s.DB.Update(detached, box.scope(), func(tx *store.Tx) error { return noteStart(tx, p, attempt, stream, startErr) })
+	err = s.DB.Update(detached, box.scope(), func(tx *store.Tx) error {
+		if _, refused := errors.AsType[*wire.Error](startErr); refused {
+			s.Evidence.Note(tx, box.draft(sdk.RecordCommandExit, sdk.OutcomeFailed, sdk.CommandExit{ProcessID: p.ID, Error: startErr.Error()}))
+		}
+		return noteStart(tx, p, attempt, stream, startErr)
+	})
 	if startErr != nil || err != nil {
 		cancel()
 		return nil, cmp.Or(box.explain(ctx, startErr), err)
@@ -65,6 +75,13 @@ func (s *Service) Start(ctx context.Context, caller *tenants.Caller, sessionID s
 	stream.ctx, stream.release = ctx, cancel
 	context.AfterFunc(ctx, cancel)
 	return stream, nil
+}
+
+func describeStart(start wire.StartProcess) sdk.CommandStart {
+	return sdk.CommandStart{
+		ProcessID: start.ID, Command: start.Command, Argv: start.Argv, EnvNames: slices.Sorted(maps.Keys(start.Env)), Cwd: start.Cwd, User: start.User,
+		TimeoutSeconds: start.Timeout.Seconds(), StdinBytes: len(start.Stdin), StdinOpen: start.StdinOpen, TTY: (*sdk.TTYSize)(start.TTY),
+	}
 }
 
 func noteStart(tx *store.Tx, p *process, attempt store.Attempt, stream *Stream, startErr error) error {
@@ -130,47 +147,10 @@ func (s *Service) Result(ctx context.Context, caller *tenants.Caller, ref Proces
 	if p.State == sdk.ProcessRunning {
 		return nil, problem.New(sdk.CodeProcessRunning, "the process is still running; attach to its output to wait for it")
 	}
+	if err := s.allow(ctx, caller, row, "command.read", sdk.CommandControl{ProcessID: p.ID}); err != nil {
+		return nil, err
+	}
 	return s.replay(ctx, row, p, 0).collect(encoding)
-}
-
-// Signal sends a signal to a command's whole process tree.
-func (s *Service) Signal(ctx context.Context, caller *tenants.Caller, ref ProcessRef, signal string) error {
-	name := "SIG" + strings.TrimPrefix(strings.ToUpper(signal), "SIG")
-	ctx, cancel := withCallTimeout(ctx)
-	defer cancel()
-	return s.callProcess(ctx, caller, ref, "/signal", wire.Signal{Name: name})
-}
-
-// Resize changes the size of a command's terminal.
-func (s *Service) Resize(ctx context.Context, caller *tenants.Caller, ref ProcessRef, size sdk.TTYSize) error {
-	ctx, cancel := withCallTimeout(ctx)
-	defer cancel()
-	return s.callProcess(ctx, caller, ref, "/resize", ttySize(size))
-}
-
-// WriteStdin returns once the command's input has taken all of input.
-func (s *Service) WriteStdin(ctx context.Context, caller *tenants.Caller, ref ProcessRef, input io.Reader, last bool) error {
-	action := "/stdin"
-	if last {
-		action += "?close"
-	}
-	return s.callProcess(ctx, caller, ref, action, input)
-}
-
-func (s *Service) callProcess(ctx context.Context, caller *tenants.Caller, ref ProcessRef, action string, request any) error {
-	row, p, err := s.findProcess(ctx, caller, sdk.ActionCommandsRun, ref, withoutOutput)
-	if err != nil {
-		return err
-	}
-	box, err := s.reach(ctx, row)
-	if err != nil {
-		return err
-	}
-	err = box.worker.Ask(ctx, http.MethodPost, box.agentPath("/processes/"+p.ID+action), request, nil, wire.MaxAnswer)
-	if wire.HasCode(err, wire.CodeProcessNotFound) {
-		return problem.New(sdk.CodeProcessFinished, "the process has already finished")
-	}
-	return box.explain(ctx, err)
 }
 
 func withCallTimeout(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -5,13 +5,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
-	"sync/atomic"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -40,6 +38,14 @@ const (
 type fileCall struct {
 	*sandbox
 	target string
+	detail sdk.FileCall
+}
+
+// fileRecords names the record of each call, by its method and action.
+var fileRecords = map[string]string{
+	"GET": "file.read", "GET/archive": "file.read", "GET/stat": "file.stat", "GET/list": "file.list", "GET/watch": "file.watch",
+	"PUT": sdk.RecordFileWrite, "PUT/archive": sdk.RecordFileWrite,
+	"POST/mkdir": sdk.RecordFileMkdir, "POST/move": sdk.RecordFileMove, "DELETE": sdk.RecordFileRemove,
 }
 
 func (s *Service) prepareFileCall(ctx context.Context, caller *tenants.Caller, ref FileRef, method, action string, query url.Values) (fileCall, error) {
@@ -56,7 +62,10 @@ func (s *Service) prepareFileCall(ctx context.Context, caller *tenants.Caller, r
 	}
 	all := url.Values{"path": {ref.Path}, "user": {ref.User}}
 	maps.Copy(all, query)
-	return fileCall{box, box.agentPath("/files" + action + "?" + all.Encode())}, nil
+	detail := sdk.FileCall{
+		Path: ref.Path, To: query.Get("to"), User: ref.User, Mode: query.Get("mode"), Archive: action == string(Archive), Recursive: query.Has("recursive"),
+	}
+	return fileCall{box, box.agentPath("/files" + action + "?" + all.Encode()), detail}, s.allow(ctx, caller, box.session, fileRecords[method+action], detail)
 }
 
 func callOnFile[Reply any](ctx context.Context, s *Service, caller *tenants.Caller, ref FileRef, method, action string, query url.Values) (*Reply, error) {
@@ -127,71 +136,6 @@ func (s *Service) ListDirectory(ctx context.Context, caller *tenants.Caller, ref
 		}
 	}
 	return page, nil
-}
-
-// Download streams a file or a directory. A broken transfer is a read error.
-func (s *Service) Download(ctx context.Context, caller *tenants.Caller, ref FileRef, content Content) (io.ReadCloser, error) {
-	call, err := s.prepareFileCall(ctx, caller, ref, http.MethodGet, string(content), nil)
-	if err != nil {
-		return nil, err
-	}
-	body, err := call.worker.Open(ctx, http.MethodGet, call.target, nil)
-	if err != nil {
-		return nil, call.explain(ctx, err)
-	}
-	// A sparse file, or a hostile agent, could otherwise fill the client's disk.
-	return http.MaxBytesReader(nil, countedReader{body, call.sandbox}, call.Limits.DiskMiB<<20+templateAllowance), nil
-}
-
-// templateAllowance is how far a download may exceed the disk limit, since the
-// template's own files do not count against that.
-const templateAllowance = 2 << 30
-
-// Upload is the data for a path.
-type Upload struct {
-	Content Content
-	Body    io.Reader
-	// Size is negative if it is not known beforehand.
-	Size int64
-	// Mode is a file's permissions in octal, or empty.
-	Mode string
-}
-
-// Upload writes a file or unpacks an archive. It may be as large as the session's disk.
-func (s *Service) Upload(ctx context.Context, caller *tenants.Caller, ref FileRef, upload Upload) (*sdk.FileInfo, error) {
-	call, err := s.prepareFileCall(ctx, caller, ref, http.MethodPut, string(upload.Content), url.Values{"mode": {upload.Mode}})
-	if err != nil {
-		return nil, err
-	}
-	limit := call.Limits.DiskMiB << 20
-	tooLarge := problem.New(sdk.CodeTooLarge, "the upload is over the limit of %d bytes, the session's disk_mib", limit)
-	if upload.Size > limit {
-		return nil, tooLarge
-	}
-	body := &watchedReader{Reader: http.MaxBytesReader(nil, io.NopCloser(upload.Body), limit)}
-	var info wire.FileInfo
-	err = call.worker.Ask(ctx, http.MethodPut, call.target, body, &info, wire.MaxAnswer)
-	if failed := body.failure.Load(); failed != nil {
-		if _, over := errors.AsType[*http.MaxBytesError](*failed); over {
-			return nil, tooLarge
-		}
-		return nil, cmp.Or(context.Cause(ctx), error(problem.Invalid("body", "the upload broke off: %v", *failed)))
-	}
-	return (*sdk.FileInfo)(&info), call.explain(ctx, err)
-}
-
-// watchedReader tells a failure of the client's body from one of the worker's link.
-type watchedReader struct {
-	io.Reader
-	failure atomic.Pointer[error]
-}
-
-func (r *watchedReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		r.failure.Store(&err)
-	}
-	return n, err
 }
 
 // Watcher is a stream of changes in a directory.

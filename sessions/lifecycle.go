@@ -33,7 +33,7 @@ func (s *Service) change(ctx context.Context, row *session, transition func(*sto
 			return err
 		}
 		if end, overdue := current.overdue(); overdue {
-			if err := s.markEnded(tx, current, end); err != nil {
+			if err := s.markEnded(tx, current, end, nil); err != nil {
 				return err
 			}
 		}
@@ -42,12 +42,13 @@ func (s *Service) change(ctx context.Context, row *session, transition func(*sto
 	return current, err
 }
 
-func (s *Service) end(ctx context.Context, row *session, end wire.End) (*session, error) {
-	return s.change(ctx, row, func(tx *store.Tx, current *session) error { return s.markEnded(tx, current, end) })
+// end takes who asked for it, if anyone did.
+func (s *Service) end(ctx context.Context, row *session, end wire.End, by *sdk.Actor) (*session, error) {
+	return s.change(ctx, row, func(tx *store.Tx, current *session) error { return s.markEnded(tx, current, end, by) })
 }
 
 // markEnded does nothing to a session that has ended, so the first reason stands.
-func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End) error {
+func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End, by *sdk.Actor) error {
 	if !row.live() {
 		return nil
 	}
@@ -59,6 +60,9 @@ func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End) error {
 	if err := store.Write(tx, row, "state", "ended_at", "end_reason", "end_detail"); err != nil {
 		return err
 	}
+	ended := row.draft(sdk.RecordSessionEnd, sdk.OutcomeSucceeded, end)
+	ended.Actor = by
+	s.Evidence.Note(tx, ended)
 	return cmp.Or(s.leaveTask(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
 }
 
@@ -144,6 +148,7 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 			return nil
 		}
 		if seen.OOMKills > current.OOMKills {
+			s.Evidence.Note(tx, current.draft("session.oom", sdk.OutcomeSucceeded, map[string]int64{"killed": seen.OOMKills - current.OOMKills}))
 			current.OOMKills = seen.OOMKills
 			if err := store.Write(tx, current, "oom_kills"); err != nil {
 				return err
@@ -154,9 +159,9 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 		case seen.Phase == wire.PhaseGone:
 			return s.release(tx, current, *end)
 		case end != nil:
-			return s.markEnded(tx, current, *end)
+			return s.markEnded(tx, current, *end, nil)
 		case current.State == sdk.StateStarting && seen.Phase == wire.PhaseRunning:
-			return current.markRunning(tx)
+			return cmp.Or(current.markRunning(tx), s.Evidence.Append(tx, current.envelope(*cmp.Or(seen.Runtime, &wire.Runtime{}))))
 		default:
 			return nil
 		}
@@ -165,5 +170,5 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 
 // release ends the session if need be, and gives back what it held.
 func (s *Service) release(tx *store.Tx, row *session, end wire.End) error {
-	return cmp.Or(s.markEnded(tx, row, end), scheduler.Release(tx, row.ID))
+	return cmp.Or(s.markEnded(tx, row, end, nil), scheduler.Release(tx, row.ID))
 }

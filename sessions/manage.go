@@ -66,7 +66,8 @@ func (s *Service) Extend(ctx context.Context, caller *tenants.Caller, id string,
 	}
 	row, err = s.change(ctx, row, func(tx *store.Tx, current *session) error {
 		if deadline := store.Now().Add(timeout); current.State == sdk.StateRunning && deadline.After(current.ExpiresAt) {
-			return current.extend(tx, caller, deadline)
+			return cmp.Or(current.extend(tx, caller, deadline),
+				s.Evidence.Append(tx, current.deed(caller, "session.extend", map[string]time.Time{"expires_at": deadline})))
 		}
 		return nil
 	})
@@ -101,7 +102,7 @@ func (s *Service) Delete(ctx context.Context, caller *tenants.Caller, id string)
 	if err != nil {
 		return err
 	}
-	return s.endAll(ctx, []session{*row}, wire.End{Reason: wire.EndDeleted})
+	return s.endAll(ctx, []session{*row}, wire.End{Reason: wire.EndDeleted}, caller.Actor())
 }
 
 // DeleteByLabel ends every live session that has all of the labels.
@@ -124,7 +125,7 @@ func (s *Service) DeleteByLabel(ctx context.Context, caller *tenants.Caller, lab
 	for _, row := range rows {
 		deleted.IDs = append(deleted.IDs, row.ID)
 	}
-	return deleted, s.endAll(ctx, rows, wire.End{Reason: wire.EndDeleted})
+	return deleted, s.endAll(ctx, rows, wire.End{Reason: wire.EndDeleted}, caller.Actor())
 }
 
 func (s *Service) listRows(ctx context.Context, scope store.Scope, clauses ...store.Clause) ([]session, error) {
@@ -136,13 +137,13 @@ func (s *Service) endWhere(ctx context.Context, scope store.Scope, end wire.End,
 	if err != nil {
 		return err
 	}
-	return s.endAll(ctx, rows, end)
+	return s.endAll(ctx, rows, end, nil)
 }
 
 // endAll ends them all first, and only then waits for the teardowns.
-func (s *Service) endAll(ctx context.Context, rows []session, end wire.End) error {
+func (s *Service) endAll(ctx context.Context, rows []session, end wire.End, by *sdk.Actor) error {
 	for i := range rows {
-		ended, err := s.end(context.WithoutCancel(ctx), &rows[i], end)
+		ended, err := s.end(context.WithoutCancel(ctx), &rows[i], end, by)
 		if err != nil {
 			return err
 		}

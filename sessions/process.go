@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -8,8 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -34,6 +37,8 @@ type process struct {
 	FinishedAt  *time.Time
 	// StoredBytes is what the row counts against the quota.
 	StoredBytes int64
+	// Reported is set once the worker's result has been taken.
+	Reported bool
 	// Frames is the start of the output, sealed with the tenant's key.
 	Frames []byte
 }
@@ -76,24 +81,62 @@ func loseProcesses(tx *store.Tx, sessionID string, cause *wire.Error, clauses ..
 	return err
 }
 
-func (s *Service) finishProcess(tx *store.Tx, row *session, result wire.Result) error {
-	key, err := s.Tenants.Key(tx)
-	if err := cmp.Or(err, fitStored(tx, row, int64(len(result.Frames)), s.ResultRetention)); sdk.HasCode(err, sdk.CodeQuotaExceeded) {
-		result.Frames = nil // the exit is kept, and the output shows as a gap
-	} else if err != nil {
+// finishProcess stores a result. If its output does not fit the quota, the exit is
+// still kept, and the output shows as a gap.
+func (s *Service) finishProcess(tx *store.Tx, row *session, result wire.Result, output *evidence.Staged, fits bool) error {
+	// The session's row comes before the command's, as when a session ends.
+	_, errLock := store.Aggregate[session, int64](tx, "shipped", store.ByID(row.ID), store.ForUpdate)
+	key, errKey := s.Tenants.Key(tx)
+	p, err := store.Maybe[process](tx, inSession(row.ID), store.ByID(result.ProcessID), withoutOutput, store.ForUpdate)
+	if err := cmp.Or(errLock, errKey, err); err != nil || p == nil || p.Reported {
 		return err
 	}
-	p, err := store.Get[process](tx, inSession(row.ID), store.ByID(result.ProcessID), withoutOutput, store.ForUpdate)
-	if err != nil || p.State == sdk.ProcessExited {
-		return err
+	exited := row.exitRecord(result)
+	if !fits {
+		result.Frames, output = nil, nil
+	} else if p.TTY {
+		output = nil // its recording has it
 	}
-	p.State, p.Outcome, p.FinishedAt = sdk.ProcessExited, result.Outcome, new(store.Now())
+	p.State, p.Outcome, p.FinishedAt, p.Reported = sdk.ProcessExited, result.Outcome, new(store.Now()), true
 	p.Frames, p.OutputBytes = key.Seal(p.ID, result.Frames), result.OutputBytes
 	p.StoredBytes = p.commandBytes() + int64(len(result.Frames))
 	if result.Exit == nil {
 		p.State = sdk.ProcessLost
 	}
-	return store.Write(tx, p, "state", "outcome", "finished_at", "frames", "output_bytes", "stored_bytes")
+	return cmp.Or(store.Write(tx, p, "state", "outcome", "finished_at", "reported", "frames", "output_bytes", "stored_bytes"),
+		s.appendWith(tx, row, exited, output))
+}
+
+// outputOf joins both streams, in the order that they were written.
+func outputOf(frames []byte) (output []byte) {
+	for stored := bytes.NewReader(frames); ; {
+		frame, err := wire.ReadFrame(stored)
+		if err != nil || frame.Kind == wire.FrameGap {
+			return output
+		}
+		output = append(output, frame.Payload...)
+	}
+}
+
+// exitRecord is the guest's word, since only its agent sees a command's output and status.
+func (s *session) exitRecord(result wire.Result) evidence.Draft {
+	const preview = 1024
+	output := outputOf(result.Frames[:min(len(result.Frames), 2*wire.MaxFrame)])
+	exit := sdk.CommandExit{
+		ProcessID: result.ProcessID, Exit: exitOf(result.Exit), OutputBytes: result.OutputBytes, Output: text.Clip(string(output), preview),
+	}
+	if result.StdoutSHA256 != nil {
+		exit.StdoutDigest, exit.StderrDigest = evidence.Digest(result.StdoutSHA256), evidence.Digest(result.StderrSHA256)
+	}
+	outcome := sdk.OutcomeSucceeded
+	if result.Exit == nil {
+		outcome, exit.Error = sdk.OutcomeUnknown, cmp.Or(result.Error, &wire.Error{}).Message
+	} else if result.Exit.Code != 0 {
+		outcome = sdk.OutcomeFailed
+	}
+	draft := s.draft(sdk.RecordCommandExit, outcome, exit)
+	draft.Source = sdk.SourceGuest
+	return draft
 }
 
 func (s *Service) loadProcess(ctx context.Context, row *session, id string, clauses ...store.Clause) (*process, error) {

@@ -3,6 +3,7 @@ package sessions
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
@@ -67,33 +68,52 @@ func fitLength(tx *store.Tx, own *task, row *session, deadline time.Time) error 
 }
 
 func storedUnder(tx *store.Tx, quota tenants.Applied) (int64, error) {
-	return store.Aggregate[process, int64](tx, "COALESCE(SUM(stored_bytes), 0)", quota.Covers())
+	results, errResults := store.Aggregate[process, int64](tx, "COALESCE(SUM(stored_bytes), 0)", quota.Covers())
+	artifacts, err := store.Aggregate[artifact, int64](tx, "COALESCE(SUM(size), 0)", quota.Covers())
+	return results + artifacts, cmp.Or(errResults, err)
+}
+
+// storageQuotas returns the quotas that bound what a session stores.
+func storageQuotas(tx *store.Tx, row *session) ([]tenants.Applied, error) {
+	own, err := store.Get[task](tx, store.ByID(row.TaskID))
+	if err != nil {
+		return nil, err
+	}
+	quotas, err := tenants.QuotasFor(tx, row.Holder, own.Budget)
+	return slices.DeleteFunc(quotas, func(quota tenants.Applied) bool { return quota.MaxStoredBytes == nil }), err
+}
+
+// roomToStore is how many more bytes would fit at this moment.
+func roomToStore(tx *store.Tx, row *session) (int64, error) {
+	room := int64(1 << 62)
+	quotas, err := storageQuotas(tx, row)
+	for _, quota := range quotas {
+		stored, failed := storedUnder(tx, quota)
+		room, err = min(room, max(*quota.MaxStoredBytes-stored, 0)), cmp.Or(err, failed)
+	}
+	return room, err
 }
 
 // fitStored checks more bytes that a session is to keep. Where a quota bounds
 // those, it takes the tenant's lock.
-func fitStored(tx *store.Tx, row *session, bytes int64, retention time.Duration) error {
+func (s *Service) fitStored(tx *store.Tx, row *session, bytes int64) error {
 	if bytes == 0 {
 		return nil
 	}
-	own, err := store.Get[task](tx, store.ByID(row.TaskID))
-	if err != nil {
-		return err
-	}
-	quotas, err := tenants.QuotasFor(tx, row.Holder, own.Budget)
+	quotas, err := storageQuotas(tx, row)
 	for _, quota := range quotas {
-		if quota.MaxStoredBytes == nil || err != nil {
-			continue
-		}
 		errLock := tenants.Lock(tx)
 		stored, errSum := storedUnder(tx, quota)
-		// Room comes when the oldest result expires.
-		oldest, errOldest := store.Maybe[process](tx, quota.Covers(), withoutOutput, store.Where("finished_at IS NOT NULL"), store.OrderBy("finished_at"))
-		wait := retention
-		if oldest != nil {
-			wait = max(time.Until(oldest.FinishedAt.Add(retention)), time.Second)
+		if err = cmp.Or(err, errLock, errSum); err != nil || stored+bytes <= *quota.MaxStoredBytes {
+			continue
 		}
-		err = cmp.Or(errLock, errSum, errOldest, tenants.Check(quota, "max_stored_bytes", quota.MaxStoredBytes, stored, bytes, wait))
+		// Room comes when the oldest result expires.
+		oldest, err := store.Maybe[process](tx, quota.Covers(), withoutOutput, store.Where("finished_at IS NOT NULL"), store.OrderBy("finished_at"))
+		wait := s.ResultRetention
+		if oldest != nil {
+			wait = max(time.Until(oldest.FinishedAt.Add(wait)), time.Second)
+		}
+		return cmp.Or(err, tenants.Check(quota, "max_stored_bytes", quota.MaxStoredBytes, stored, bytes, wait))
 	}
 	return err
 }

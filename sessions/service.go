@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -26,12 +27,14 @@ type Service struct {
 	DB        *store.DB
 	Scheduler *scheduler.Scheduler
 	Tenants   *tenants.Service
+	Evidence  *evidence.Log
 	Log       *slog.Logger
 	// ResultRetention is how long a finished command's result is kept.
 	ResultRetention time.Duration
 
 	buffers bufferBudgets
 	traffic traffic
+	typists typists
 }
 
 // visibleTo limits a task token to its task, and to the sessions that it names.
@@ -90,7 +93,7 @@ func (b *sandbox) explain(ctx context.Context, err error) error {
 	reported, answered := errors.AsType[*wire.Error](err)
 	if answered && reported.End != nil {
 		// The caller may ask for the session before the worker's own report is in.
-		if _, err := b.service.end(ctx, b.session, *reported.End); err != nil {
+		if _, err := b.service.end(ctx, b.session, *reported.End, nil); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ type session struct {
 	store.Owned
 	ID string `gorm:"primaryKey"`
 	tenants.Holder
+	Purpose            string
 	State              string
 	Template           string
 	Policy             string
@@ -36,6 +37,9 @@ type session struct {
 	EndedAt      *time.Time
 	EndReason    string
 	EndDetail    string
+	// Shipped is the last of the worker's records that was taken, and KeptBytes counts content in the evidence.
+	Shipped, KeptBytes int64
+	Sealed             bool
 }
 
 // sessionLabel repeats session.Labels in a form that can be searched.

@@ -35,6 +35,9 @@ type Stream struct {
 // Attach follows a command's output from offset on.
 func (s *Service) Attach(ctx context.Context, caller *tenants.Caller, ref ProcessRef, offset int64) (*Stream, error) {
 	row, p, err := s.findProcess(ctx, caller, sdk.ActionCommandsRead, ref, withoutOutput)
+	if err == nil {
+		err = s.allow(ctx, caller, row, "command.read", sdk.CommandControl{ProcessID: p.ID})
+	}
 	if err != nil {
 		return nil, err
 	}

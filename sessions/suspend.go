@@ -1,7 +1,6 @@
 package sessions
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -32,11 +31,5 @@ func (s *Service) endInactive(ctx context.Context, scope store.Scope) error {
 	if err := s.endWhere(ctx, scope, wire.End{Reason: wire.EndSuspended}, tenants.Inactive); err != nil {
 		return err
 	}
-	open, err := store.View(ctx, s.DB, scope, func(tx *store.Tx) ([]task, error) { return store.List[task](tx, isLive, tenants.Inactive) })
-	for _, row := range open {
-		err = cmp.Or(err, s.DB.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error {
-			return s.markTaskEnded(tx, row.ID, wire.EndSuspended)
-		}))
-	}
-	return err
+	return s.endTasks(ctx, scope, wire.EndSuspended, tenants.Inactive)
 }

@@ -46,15 +46,7 @@ func (s *Service) endOverdue(ctx context.Context) error {
 
 // endOverdueTasks leaves out those that follow a session, which end with it.
 func (s *Service) endOverdueTasks(ctx context.Context) error {
-	overdue, err := store.View(ctx, s.DB, store.Platform, func(tx *store.Tx) ([]task, error) {
-		return store.List[task](tx, isLive, store.Where("deadline <= ? AND session_id = ''", store.Now()), store.Limit(1000))
-	})
-	for _, row := range overdue {
-		err = errors.Join(err, s.DB.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error {
-			return s.markTaskEnded(tx, row.ID, wire.EndTimeout)
-		}))
-	}
-	return err
+	return s.endTasks(ctx, store.Platform, wire.EndTimeout, store.Where("deadline <= ? AND session_id = ''", store.Now()))
 }
 
 // finishEnded completes an end that a crash interrupted, and purges deleted tenants.
@@ -62,7 +54,7 @@ func (s *Service) finishEnded(ctx context.Context) error {
 	taskEnded := store.Where(`EXISTS (SELECT 1 FROM tasks WHERE tasks.tenant_id = sessions.tenant_id
 		AND tasks.id = sessions.task_id AND tasks.ended_at IS NOT NULL)`)
 	return errors.Join(s.endInactive(ctx, store.Platform),
-		s.endWhere(ctx, store.Platform, wire.End{Reason: wire.EndTaskEnded}, taskEnded), s.Tenants.Purge(ctx))
+		s.endWhere(ctx, store.Platform, wire.End{Reason: wire.EndTaskEnded}, taskEnded), s.sealAbandoned(ctx), s.Tenants.Purge(ctx))
 }
 
 func (s *Service) fenceLostWorkers(ctx context.Context) error {

@@ -2,7 +2,6 @@ package sessions
 
 import (
 	"context"
-	"errors"
 
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -40,23 +39,4 @@ func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRe
 		}
 	}
 	return reply, nil
-}
-
-// TakeResult stores a worker's report of a finished command.
-func (s *Service) TakeResult(ctx context.Context, workerID string, result wire.Result) error {
-	// The tenant comes from the assignment, never from the worker.
-	rows, err := s.listRows(ctx, store.Platform,
-		store.ByID(result.Seen.SessionID), store.Where("worker_id = ? AND epoch = ?", workerID, result.Seen.Epoch))
-	if err != nil || len(rows) == 0 {
-		return err
-	}
-	row, err := s.observe(ctx, &rows[0], result.Seen)
-	if err != nil {
-		return err
-	}
-	err = s.DB.Update(ctx, row.scope(), func(tx *store.Tx) error { return s.finishProcess(tx, row, result) })
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	return err
 }

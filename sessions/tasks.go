@@ -3,6 +3,7 @@ package sessions
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
@@ -115,7 +116,9 @@ func (s *Service) CreateTask(ctx context.Context, caller *tenants.Caller, reques
 		if err := tenants.LockActive(tx); err != nil {
 			return nil, err
 		}
-		return store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, request, func() (*task, error) { return fresh, store.Insert(tx, fresh) })
+		return store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, request, func() (*task, error) {
+			return fresh, cmp.Or(store.Insert(tx, fresh), s.Evidence.Append(tx, fresh.deed(caller.Actor(), "task.create", request)))
+		})
 	}))
 }
 
@@ -141,10 +144,11 @@ func (s *Service) EndTask(ctx context.Context, caller *tenants.Caller, id string
 		return err
 	}
 	err := s.DB.Update(ctx, caller.Scope(), func(tx *store.Tx) error {
-		if _, err := findTask(tx, caller, id); err != nil {
+		own, err := findTask(tx, caller, id)
+		if err != nil {
 			return err
 		}
-		return s.markTaskEnded(tx, id, wire.EndDeleted)
+		return s.markTaskEnded(tx, own, wire.EndDeleted, caller.Actor())
 	})
 	if err != nil {
 		return err
@@ -152,11 +156,23 @@ func (s *Service) EndTask(ctx context.Context, caller *tenants.Caller, id string
 	return s.endWhere(ctx, caller.Scope(), wire.End{Reason: wire.EndTaskEnded}, inTask(id))
 }
 
-func (s *Service) markTaskEnded(tx *store.Tx, id, reason string) error {
-	if ended, err := store.Change[task](tx, store.Set{"ended_at": store.Now(), "end_reason": reason}, store.ByID(id), isLive); ended == 0 {
+func (s *Service) markTaskEnded(tx *store.Tx, own *task, reason string, by *sdk.Actor) error {
+	if ended, err := store.Change[task](tx, store.Set{"ended_at": store.Now(), "end_reason": reason}, store.ByID(own.ID), isLive); ended == 0 {
 		return err
 	}
-	return s.Tenants.EndTokens(tx, id)
+	if reason != wire.CodeSessionEnded { // else the session's own record says it
+		s.Evidence.Note(tx, own.deed(by, "task.end", wire.End{Reason: reason}))
+	}
+	return s.Tenants.EndTokens(tx, own.ID)
+}
+
+// endTasks ends the live tasks that match. Their sessions follow in finishEnded.
+func (s *Service) endTasks(ctx context.Context, scope store.Scope, reason string, condition store.Clause) error {
+	open, err := store.View(ctx, s.DB, scope, func(tx *store.Tx) ([]task, error) { return store.List[task](tx, isLive, condition) })
+	for _, row := range open {
+		err = errors.Join(err, s.DB.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error { return s.markTaskEnded(tx, &row, reason, nil) }))
+	}
+	return err
 }
 
 // leaveTask ends what existed only for a session that has ended.
@@ -166,7 +182,7 @@ func (s *Service) leaveTask(tx *store.Tx, row *session) error {
 		return err
 	}
 	if own.follows(row) {
-		return s.markTaskEnded(tx, own.ID, wire.CodeSessionEnded)
+		return s.markTaskEnded(tx, own, wire.CodeSessionEnded, nil)
 	}
 	return s.Tenants.EndSessionTokens(tx, own.ID, row.ID)
 }

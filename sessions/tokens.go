@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -37,8 +38,18 @@ func (s *Service) MintToken(ctx context.Context, caller *tenants.Caller, taskID 
 				return nil, err
 			}
 		}
-		return s.Tenants.Mint(tx, caller, own.bounds(), request, idempotencyKey)
+		return s.mint(tx, caller, own, request, idempotencyKey)
 	})
+}
+
+func (s *Service) mint(tx *store.Tx, caller *tenants.Caller, own *task, request sdk.TokenRequest, idempotencyKey string) (*sdk.TaskToken, error) {
+	minted, err := s.Tenants.Mint(tx, caller, own.bounds(), request, idempotencyKey)
+	if err != nil {
+		return nil, err
+	}
+	recorded := *minted
+	recorded.Token = ""
+	return minted, s.Evidence.Append(tx, own.deed(caller.Actor(), "token.mint", recorded))
 }
 
 func (s *Service) mintForSession(tx *store.Tx, caller *tenants.Caller, row *session) (string, error) {
@@ -46,7 +57,7 @@ func (s *Service) mintForSession(tx *store.Tx, caller *tenants.Caller, row *sess
 	if err != nil {
 		return "", err
 	}
-	minted, err := s.Tenants.Mint(tx, caller, own.bounds(), sdk.TokenRequest{
+	minted, err := s.mint(tx, caller, own, sdk.TokenRequest{
 		Actions: append([]string{}, caller.Passable(tenants.SessionActions)...), SessionIDs: []string{row.ID}, TTLSeconds: 3600,
 	}, "")
 	if err != nil {
@@ -68,7 +79,8 @@ func (s *Service) RenewToken(ctx context.Context, caller *tenants.Caller) (*sdk.
 		if err != nil {
 			return nil, err
 		}
-		return s.Tenants.RenewToken(tx, caller, own.Deadline)
+		renewed, err := s.Tenants.RenewToken(tx, caller, own.Deadline)
+		return renewed, cmp.Or(err, s.Evidence.Append(tx, own.deed(caller.Actor(), "token.renew", renewed)))
 	})
 }
 
@@ -88,9 +100,11 @@ func (s *Service) RevokeToken(ctx context.Context, caller *tenants.Caller, taskI
 		return err
 	}
 	return s.DB.Update(ctx, caller.Scope(), func(tx *store.Tx) error {
-		if _, err := findTask(tx, caller, taskID, store.ForUpdate); err != nil {
+		own, err := findTask(tx, caller, taskID, store.ForUpdate)
+		if err != nil {
 			return err
 		}
+		s.Evidence.Note(tx, own.deed(caller.Actor(), "token.revoke", map[string]string{"id": tokenID}))
 		return s.Tenants.RevokeToken(tx, caller, taskID, tokenID)
 	})
 }

@@ -26,7 +26,7 @@ type Listed[Item any] interface {
 // Page lists rows newest first. IDs sort by time, so the cursor is the last ID.
 func Page[Row Listed[Item], Item any](tx *Tx, paging Paging, clauses ...Clause) (*sdk.Page[Item], error) {
 	if paging.Cursor != "" && !ids.Valid(paging.Cursor) {
-		return nil, problem.Invalid("cursor", "not one that this list gave out")
+		return nil, BadCursor()
 	}
 	rows, err := List[Row](tx, append(clauses,
 		If(paging.Cursor != "", Where("id < ?", paging.Cursor)), OrderBy("id DESC"), Limit(paging.Limit+1))...)
@@ -66,3 +66,6 @@ func Find[Row any](tx *Tx, resource, id string, clauses ...Clause) (*Row, error)
 	}
 	return row, err
 }
+
+// BadCursor is the error for a cursor that a list cannot read.
+func BadCursor() error { return problem.Invalid("cursor", "not one that this list gave out") }

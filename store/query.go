@@ -6,6 +6,9 @@ import (
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
 // The failures that callers act on.
@@ -189,4 +192,13 @@ func Change[Row any](tx *Tx, set Set, clauses ...Clause) (int64, error) {
 func Delete[Row any](tx *Tx, clauses ...Clause) (int64, error) {
 	result := query[Row](tx, clauses).Delete(new(Row))
 	return result.RowsAffected, result.Error
+}
+
+// RequireRoom bounds how many rows of a kind there can be.
+func RequireRoom[Row any](tx *Tx, what string, limit int64, clauses ...Clause) error {
+	held, err := Count[Row](tx, clauses...)
+	if err == nil && held >= limit {
+		return problem.New(sdk.CodeConflict, "there can be at most %d %s; remove one first", limit, what)
+	}
+	return err
 }

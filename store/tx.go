@@ -42,6 +42,11 @@ func (tx *Tx) Within(tenantID string) *Tx {
 // OnCommit runs a function after the transaction has committed.
 func (tx *Tx) OnCommit(run func()) { *tx.committed = append(*tx.committed, run) }
 
+// Try runs work whose failure is undone and leaves the transaction usable.
+func (tx *Tx) Try(work func(*Tx) error) error {
+	return tx.gorm.Transaction(func(nested *gorm.DB) error { return work(&Tx{scope: tx.scope, gorm: nested, committed: tx.committed}) })
+}
+
 // TenantID is empty in the Platform scope.
 func (tx *Tx) TenantID() string { return tx.scope.tenantID }
 

@@ -88,14 +88,14 @@ func (a *serviceAccount) actAs(tx *store.Tx, caller *Caller) error {
 
 // CreateAccount creates a service account.
 func (s *Service) CreateAccount(ctx context.Context, caller *Caller, request sdk.AccountRequest, idempotencyKey string) (*sdk.ServiceAccount, error) {
-	return administer(ctx, s, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (*sdk.ServiceAccount, error) {
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "account.create", Request: request}, func(tx *store.Tx) (*sdk.ServiceAccount, error) {
 		request.OwnerID = cmp.Or(request.OwnerID, caller.ID)
 		if err := cmp.Or(checkName("name", request.Name), checkAccount(tx, request.AccountSettings)); err != nil {
 			return nil, err
 		}
 		fresh := newAccount(request.Name, request.AccountSettings)
 		account, err := store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, request, func() (*serviceAccount, error) {
-			return fresh, cmp.Or(requireRoom[serviceAccount](tx, "service accounts", maxAccounts), store.Insert(tx, fresh))
+			return fresh, cmp.Or(store.RequireRoom[serviceAccount](tx, "service accounts", maxAccounts), store.Insert(tx, fresh))
 		})
 		if errors.Is(err, store.ErrDuplicate) {
 			return nil, problem.New(sdk.CodeConflict, "there already is a service account named %q", request.Name)
@@ -120,7 +120,7 @@ func (s *Service) GetAccount(ctx context.Context, caller *Caller, idOrName strin
 
 // ChangeAccount sets the settings that change holds.
 func (s *Service) ChangeAccount(ctx context.Context, caller *Caller, idOrName string, change sdk.AccountSettings) (*sdk.ServiceAccount, error) {
-	return administer(ctx, s, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (*sdk.ServiceAccount, error) {
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "account.change", Request: change}, func(tx *store.Tx) (*sdk.ServiceAccount, error) {
 		account, err := findNamed[serviceAccount](tx, accountResource, idOrName)
 		if err := cmp.Or(err, checkAccount(tx, change)); err != nil {
 			return nil, err
@@ -132,7 +132,7 @@ func (s *Service) ChangeAccount(ctx context.Context, caller *Caller, idOrName st
 
 // DeleteAccount deletes a service account with its keys and its quota.
 func (s *Service) DeleteAccount(ctx context.Context, caller *Caller, idOrName string) error {
-	return s.revoke(ctx, caller, func(tx *store.Tx) error {
+	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "account.delete", ID: idOrName}, func(tx *store.Tx) error {
 		account, err := findNamed[serviceAccount](tx, accountResource, idOrName)
 		if err != nil {
 			return err

@@ -1,8 +1,10 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
@@ -28,7 +30,8 @@ func (s *Service) Bootstrap(ctx context.Context, first FirstTenant) (key string,
 		row, err := store.Maybe[tenant](tx, named)
 		if err == nil && row == nil {
 			if row, err = s.insertTenant(tx, sdk.TenantRequest{Name: first.Name}); err == nil {
-				err = store.Insert(tx.Within(row.ID), owner)
+				created := evidence.NewDraft("tenant.create", sdk.OutcomeSucceeded, Change{ID: row.ID, Name: row.Name})
+				err = cmp.Or(store.Insert(tx.Within(row.ID), owner), s.Evidence.Append(tx.Within(row.ID), created))
 			}
 		}
 		if err != nil {
@@ -51,6 +54,7 @@ func (s *Service) Bootstrap(ctx context.Context, first FirstTenant) (key string,
 			return first.Key, err
 		}
 		fresh, secret := newKey(account.ID, sdk.KeyRequest{TTLSeconds: 365 * day})
-		return secret, store.Insert(tx, fresh)
+		created := evidence.NewDraft("key.create", sdk.OutcomeSucceeded, Change{ID: fresh.ID, Name: account.Name})
+		return secret, cmp.Or(store.Insert(tx, fresh), s.Evidence.Append(tx, created))
 	})
 }

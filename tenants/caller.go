@@ -14,20 +14,23 @@ var (
 	// SessionActions are what the token of a single session holds.
 	SessionActions = []string{
 		sdk.ActionSessionsRead, sdk.ActionSessionsDelete, sdk.ActionCommandsRead, sdk.ActionCommandsRun,
-		sdk.ActionFilesRead, sdk.ActionFilesWrite, sdk.ActionTasksRead,
+		sdk.ActionFilesRead, sdk.ActionFilesWrite, sdk.ActionTasksRead, sdk.ActionEvidenceAppend,
 	}
 	// tokenActions are all that a task token can ever hold: work, and nothing that changes access.
 	tokenActions     = slices.Concat(SessionActions, []string{sdk.ActionSessionsCreate, sdk.ActionSessionsExtend, sdk.ActionSessionsRoot})
-	developerActions = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead})
-	// accountActions leaves out access:write, because widening access takes a person.
-	accountActions = slices.Concat(developerActions, []string{sdk.ActionCustomersWrite, sdk.ActionAccessRead})
+	developerActions = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead})
+	// accountActions leaves out access:write and evidence:manage: widening access and erasing evidence take a person.
+	accountActions = slices.Concat(developerActions, []string{sdk.ActionCustomersWrite, sdk.ActionAccessRead, sdk.ActionEvidenceReview})
 )
 
 var roleActions = map[string][]string{
-	sdk.RoleOwner:     slices.Concat(accountActions, []string{sdk.ActionAccessWrite}),
+	sdk.RoleOwner:     slices.Concat(accountActions, []string{sdk.ActionAccessWrite, sdk.ActionEvidenceManage}),
 	sdk.RoleDeveloper: developerActions,
-	sdk.RoleApprover:  {sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead},
-	sdk.RoleAuditor:   {sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionUsageRead, sdk.ActionAccessRead},
+	sdk.RoleApprover:  {sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionEvidenceRead},
+	sdk.RoleAuditor: {
+		sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionUsageRead, sdk.ActionAccessRead,
+		sdk.ActionEvidenceRead, sdk.ActionEvidenceReview,
+	},
 }
 
 func actionsOf(roles []string) (actions []string) {
@@ -102,7 +105,7 @@ func (c *Caller) Require(action string) error {
 func (c *Caller) RequireTenant() error { return c.refusal }
 
 func lacks(action string) error {
-	if action == sdk.ActionAccessWrite {
+	if !slices.Contains(accountActions, action) {
 		return forbidden("this needs %s, which only a signed-in owner has", action)
 	}
 	return forbidden("this needs %s, which the credential does not have", action)

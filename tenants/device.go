@@ -46,7 +46,7 @@ func (s *Service) BeginDeviceLogin(ctx context.Context, address string) (deviceC
 	row := &deviceLogin{Hash: ids.Hash(deviceCode), UserCode: userCode, Address: address, ExpiresAt: store.Now().Add(FlowLifetime)}
 	return deviceCode, userCode[:5] + "-" + userCode[5:], s.DB.Update(ctx, store.Platform, func(tx *store.Tx) error {
 		fromThere := store.Where("address = ?", address)
-		return cmp.Or(requireRoom[deviceLogin](tx, "pending logins from one address", maxDeviceLogins, fromThere), store.Insert(tx, row))
+		return cmp.Or(store.RequireRoom[deviceLogin](tx, "pending logins from one address", maxDeviceLogins, fromThere), store.Insert(tx, row))
 	})
 }
 
@@ -84,7 +84,8 @@ func (s *Service) DecideDeviceLogin(ctx context.Context, caller *Caller, userCod
 		if row.Denied = !approve; approve {
 			row.SignInHash = &caller.signInHash
 		}
-		return store.Write(tx, row, "denied", "sign_in_hash")
+		return cmp.Or(store.Write(tx, row, "denied", "sign_in_hash"),
+			s.recordEverywhere(tx, caller, "person.device", map[string]any{"approved": approve, "address": row.Address}))
 	})
 }
 

@@ -41,13 +41,13 @@ func newInvitation(createdBy string, request sdk.InvitationRequest) (_ *invitati
 
 // Invite returns an invitation with its code. A repeat of the attempt replaces the code.
 func (s *Service) Invite(ctx context.Context, caller *Caller, request sdk.InvitationRequest, idempotencyKey string) (*sdk.Invitation, error) {
-	return administer(ctx, s, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (*sdk.Invitation, error) {
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "invitation.create", Request: request}, func(tx *store.Tx) (*sdk.Invitation, error) {
 		if err := CheckLine("note", request.Note); err != nil {
 			return nil, err
 		}
 		fresh, code := newInvitation(caller.ID, request)
 		invited, err := store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, request, func() (*invitation, error) {
-			return fresh, cmp.Or(requireRoom[invitation](tx, "open invitations", maxInvitations), store.Insert(tx, fresh))
+			return fresh, cmp.Or(store.RequireRoom[invitation](tx, "open invitations", maxInvitations), store.Insert(tx, fresh))
 		})
 		if err != nil {
 			return nil, err
@@ -68,7 +68,7 @@ func (s *Service) ListInvitations(ctx context.Context, caller *Caller, paging st
 
 // RevokeInvitation withdraws an invitation.
 func (s *Service) RevokeInvitation(ctx context.Context, caller *Caller, id string) error {
-	return s.revoke(ctx, caller, func(tx *store.Tx) error { return remove[invitation](tx, "invitation", id) })
+	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "invitation.revoke", ID: id}, func(tx *store.Tx) error { return remove[invitation](tx, "invitation", id) })
 }
 
 // Accept makes the caller a member of the invitation's tenant.
@@ -90,7 +90,8 @@ func (s *Service) Accept(ctx context.Context, caller *Caller, code string) (*sdk
 		if used, err := store.Delete[invitation](tx, store.ByID(invited.ID)); used == 0 {
 			return nil, cmp.Or(err, error(unknown))
 		}
-		return store.Show(join(tx, caller, invited.Roles))
+		joined, err := join(tx, caller, invited.Roles)
+		return store.Show(joined, cmp.Or(err, s.Evidence.Append(tx, caller.Deed("member.join", map[string]any{"invitation": invited.ID, "roles": invited.Roles}))))
 	})
 }
 

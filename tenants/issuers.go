@@ -75,7 +75,9 @@ func (s *Service) PutIssuer(ctx context.Context, caller *Caller, name string, se
 	if err := s.issuers.newProvider(settings.URL).Check(ctx); err != nil {
 		return nil, problem.Invalid("url", "%v", err)
 	}
-	return administer(ctx, s, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (*sdk.Issuer, error) {
+	recorded := settings
+	recorded.ClientSecret = ""
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "issuer.put", Request: recorded}, func(tx *store.Tx) (*sdk.Issuer, error) {
 		row, err := s.storeIssuer(tx, caller, name, settings)
 		if err != nil {
 			return nil, err
@@ -122,7 +124,7 @@ func (s *Service) storeIssuer(tx *store.Tx, caller *Caller, name string, setting
 		}
 	}
 	row.SealedSecret = key.Seal(row.ID, []byte(secret))
-	return row, cmp.Or(requireRoom[issuer](tx, "issuers", maxIssuers), store.Insert(tx, row))
+	return row, cmp.Or(store.RequireRoom[issuer](tx, "issuers", maxIssuers), store.Insert(tx, row))
 }
 
 // forgetMappedRoles is for when a rule goes. Nobody's claims are at hand to map
@@ -176,7 +178,7 @@ func (s *Service) ListIssuers(ctx context.Context, caller *Caller, paging store.
 
 // DeleteIssuer stops all that an issuer vouched for.
 func (s *Service) DeleteIssuer(ctx context.Context, caller *Caller, idOrName string) error {
-	return s.revoke(ctx, caller, func(tx *store.Tx) error {
+	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "issuer.delete", ID: idOrName}, func(tx *store.Tx) error {
 		old, err := findNamed[issuer](tx, "issuer", idOrName)
 		if err != nil {
 			return err

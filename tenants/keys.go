@@ -61,6 +61,9 @@ func (s *Service) authenticateKey(ctx context.Context, credential Credential) (*
 		}
 		return caller, caller.enter(tx, credential.Tenant)
 	})
+	if key != nil && sdk.HasCode(err, sdk.CodeUnauthenticated) {
+		return nil, Rejection{err, key.TenantID, "", &sdk.Actor{ID: key.AccountID, Kind: sdk.KindServiceAccount, Credential: key.ID}}
+	}
 	if err == nil && (key.LastUsedAt == nil || time.Since(*key.LastUsedAt) > time.Minute) {
 		err = s.DB.Update(context.WithoutCancel(ctx), caller.Scope(), func(tx *store.Tx) error {
 			_, err := store.Change[apiKey](tx, store.Set{"last_used_at": store.Now()}, store.ByID(key.ID))
@@ -76,7 +79,7 @@ func issueKey(tx *store.Tx, attempt store.Attempt, accountID string, request sdk
 	fresh, secret := newKey(accountID, request)
 	key, err := store.Once(tx, attempt, fresh.ID, append(digest, accountID, request), func() (*apiKey, error) {
 		valid := store.Where("account_id = ? AND expires_at > ?", accountID, store.Now())
-		return fresh, cmp.Or(requireRoom[apiKey](tx, "valid keys of one account", maxKeys, valid), store.Insert(tx, fresh))
+		return fresh, cmp.Or(store.RequireRoom[apiKey](tx, "valid keys of one account", maxKeys, valid), store.Insert(tx, fresh))
 	})
 	if err != nil {
 		return nil, err
@@ -89,7 +92,7 @@ func issueKey(tx *store.Tx, attempt store.Attempt, accountID string, request sdk
 
 // CreateKey adds a key to a service account.
 func (s *Service) CreateKey(ctx context.Context, caller *Caller, accountName string, request sdk.KeyRequest, idempotencyKey string) (*sdk.APIKey, error) {
-	return administer(ctx, s, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (*sdk.APIKey, error) {
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "key.create", Name: accountName, Request: request}, func(tx *store.Tx) (*sdk.APIKey, error) {
 		account, err := findNamed[serviceAccount](tx, accountResource, accountName)
 		if err != nil {
 			return nil, err
@@ -100,7 +103,7 @@ func (s *Service) CreateKey(ctx context.Context, caller *Caller, accountName str
 
 // RotateKey adds a key to the same account, and ends the old one after a grace.
 func (s *Service) RotateKey(ctx context.Context, caller *Caller, id string, rotation sdk.Rotation, idempotencyKey string) (*sdk.APIKey, error) {
-	return administer(ctx, s, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (*sdk.APIKey, error) {
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "key.rotate", Name: id, Request: rotation}, func(tx *store.Tx) (*sdk.APIKey, error) {
 		old, err := store.Find[apiKey](tx, "key", id)
 		if err != nil {
 			return nil, err
@@ -126,7 +129,7 @@ func (s *Service) ListKeys(ctx context.Context, caller *Caller, accountName stri
 
 // RevokeKey deletes a key, which also stops the task tokens that it minted.
 func (s *Service) RevokeKey(ctx context.Context, caller *Caller, id string) error {
-	return s.revoke(ctx, caller, func(tx *store.Tx) error { return remove[apiKey](tx, "key", id) })
+	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "key.revoke", ID: id}, func(tx *store.Tx) error { return remove[apiKey](tx, "key", id) })
 }
 
 // Earliest returns the earlier of two times.

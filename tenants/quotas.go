@@ -121,7 +121,7 @@ func (s *Service) SetQuota(ctx context.Context, caller *Caller, request sdk.Quot
 	if request.Scope == sdk.ScopeCustomer {
 		action = sdk.ActionCustomersWrite
 	}
-	_, err := administer(ctx, s, caller, action, func(tx *store.Tx) (*quota, error) {
+	_, err := Administer(ctx, s, caller, action, Change{Type: "quota.set", Request: request}, func(tx *store.Tx) (*quota, error) {
 		row := &quota{ID: ids.New("quo"), Scope: request.Scope, Subject: request.Subject, Quota: request.Quota}
 		if row.Scope == sdk.ScopeAccount {
 			account, err := findNamed[serviceAccount](tx, accountResource, row.Subject)
@@ -135,7 +135,7 @@ func (s *Service) SetQuota(ctx context.Context, caller *Caller, request sdk.Quot
 		if _, err := store.Delete[quota](tx, quotaOf(row.Scope, row.Subject)); err != nil || row.Quota == (sdk.Quota{}) {
 			return nil, err
 		}
-		return row, cmp.Or(requireRoom[quota](tx, "quotas", maxQuotas), store.Insert(tx, row))
+		return row, cmp.Or(store.RequireRoom[quota](tx, "quotas", maxQuotas), store.Insert(tx, row))
 	})
 	return err
 }

@@ -7,18 +7,17 @@ import (
 	"errors"
 	"log/slog"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 	"unicode"
 
+	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
-	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
 
@@ -38,11 +37,17 @@ type Config struct {
 	KeyLifetime time.Duration
 	// UsagePeriod is the length of one entry of the usage feed.
 	UsagePeriod time.Duration
+	// BlobDir and Retention are for the evidence.
+	BlobDir   string
+	Retention time.Duration
 }
 
 // Service is the tenant layer.
 type Service struct {
 	Config
+	// Evidence is made here, since it is sealed with the keys that are kept here.
+	Evidence *evidence.Log
+
 	issuers issuerSet
 	callers callerCache
 	rates   rateCounter
@@ -53,6 +58,7 @@ type Service struct {
 // New returns the service.
 func New(config Config) *Service {
 	s := &Service{Config: config}
+	s.Evidence = evidence.New(evidence.Config{DB: s.DB, Log: s.Log, Key: s.Key, Dir: s.BlobDir, Retention: s.Retention})
 	s.issuers.init(config)
 	return s
 }
@@ -76,33 +82,6 @@ func Read[Result any](ctx context.Context, db *store.DB, caller *Caller, action 
 		return *new(Result), err
 	}
 	return store.View(ctx, db, caller.Scope(), work)
-}
-
-// administer changes who may do what in the caller's tenant. Such changes take
-// turns, and the next request already sees them.
-func administer[Result any](ctx context.Context, s *Service, caller *Caller, action string, work func(*store.Tx) (Result, error)) (Result, error) {
-	if err := caller.Require(action); err != nil {
-		return *new(Result), err
-	}
-	return store.Commit(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (result Result, err error) {
-		if err := Lock(tx); err != nil {
-			return result, err
-		}
-		// Two owners who remove each other at once must not both succeed.
-		if actions, err := currentActions(tx, caller.ID); err != nil {
-			return result, err
-		} else if !slices.Contains(actions, action) {
-			return result, lacks(action)
-		}
-		s.accessChanged(tx)
-		return work(tx)
-	})
-}
-
-// revoke is administer for a change that has no result.
-func (s *Service) revoke(ctx context.Context, caller *Caller, work func(*store.Tx) error) error {
-	_, err := administer(ctx, s, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (struct{}, error) { return struct{}{}, work(tx) })
-	return err
 }
 
 // Names have no underscore, so none can be taken for an ID.
@@ -142,15 +121,6 @@ func remove[Row any](tx *store.Tx, resource, id string) error {
 		return err
 	}
 	_, err := store.Delete[Row](tx, store.ByID(id))
-	return err
-}
-
-// requireRoom bounds how many rows of a kind a tenant can make.
-func requireRoom[Row any](tx *store.Tx, what string, limit int64, clauses ...store.Clause) error {
-	held, err := store.Count[Row](tx, clauses...)
-	if err == nil && held >= limit {
-		return problem.New(sdk.CodeConflict, "there can be at most %d %s; remove one first", limit, what)
-	}
 	return err
 }
 

@@ -36,7 +36,7 @@ type signIn struct {
 // insert bounds what one issuer, which a tenant may control, can store.
 func (row *signIn) insert(tx *store.Tx) error {
 	const most = 10_000
-	return cmp.Or(requireRoom[signIn](tx, "sign-ins through one issuer", most, store.Where("issuer_id = ?", row.IssuerID)), store.Insert(tx, row))
+	return cmp.Or(store.RequireRoom[signIn](tx, "sign-ins through one issuer", most, store.Where("issuer_id = ?", row.IssuerID)), store.Insert(tx, row))
 }
 
 func (s *Service) authenticateSignIn(ctx context.Context, hash, named string) (*Caller, error) {
@@ -70,7 +70,11 @@ func (s *Service) SignOut(ctx context.Context, caller *Caller) error {
 	return s.DB.Update(ctx, caller.reach(), func(tx *store.Tx) error {
 		s.accessChanged(tx)
 		_, err := store.Delete[signIn](tx, store.Where("hash = ?", caller.signInHash))
-		return err
+		homes, errHomes := caller.homes(tx)
+		for _, tenantID := range homes {
+			s.Evidence.Note(tx.Within(tenantID), caller.Deed("person.sign_out", nil))
+		}
+		return cmp.Or(err, errHomes)
 	})
 }
 
@@ -188,7 +192,12 @@ func (s *Service) FinishSignIn(ctx context.Context, callback Callback) (secret, 
 	if from.tenantID != "" {
 		row.ViaTenantID = &from.tenantID
 	}
-	return secret, state.Next, s.DB.Update(ctx, store.Platform, func(tx *store.Tx) error { return row.insert(tx) })
+	person := &Caller{homeTenantID: from.tenantID, source: source{ID: from.id}, Me: sdk.Me{
+		Kind: sdk.KindPerson, ID: personID(from.URL, token.Claims.Subject()), Name: token.Claims.Name(),
+	}}
+	return secret, state.Next, s.DB.Update(ctx, store.Platform, func(tx *store.Tx) error {
+		return cmp.Or(row.insert(tx), s.recordEverywhere(tx, person, "person.sign_in", map[string]string{"issuer": from.URL}))
+	})
 }
 
 // AuthenticateBrowser accepts only a sign-in. If a tenant is given, even an empty

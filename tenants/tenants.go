@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
@@ -97,6 +98,9 @@ func (s *Service) CreateTenant(ctx context.Context, caller *Caller, request sdk.
 		if _, err := attempt.Claim(tx, row.ID, request); err != nil {
 			return nil, err
 		}
+		if err := s.Evidence.Append(tx, caller.Deed("tenant.create", request)); err != nil {
+			return nil, err
+		}
 		return handOver(tx, row)
 	})
 	if errors.Is(err, store.ErrDuplicate) {
@@ -161,8 +165,17 @@ func (s *Service) ChangeTenant(ctx context.Context, caller *Caller, idOrName str
 			return nil, problem.New(sdk.CodeConflict, "the tenant is being deleted")
 		}
 		row.State, row.Quota = cmp.Or(change.State, row.State), *cmp.Or(change.Quota, &row.Quota)
-		s.accessChanged(tx.Within(row.ID))
-		return store.ItemOf(row), store.Write(tx, row, "state", "quota")
+		tx = tx.Within(row.ID)
+		s.accessChanged(tx)
+		if row.State == sdk.TenantDeleting {
+			err = evidence.RequireNoHold(tx)
+		}
+		if deed := caller.Deed("tenant.change", change); row.State == sdk.TenantActive {
+			err = s.Evidence.Append(tx, deed)
+		} else {
+			s.Evidence.Note(tx, deed)
+		}
+		return store.ItemOf(row), cmp.Or(err, store.Write(tx, row, "state", "quota"))
 	})
 }
 
@@ -177,7 +190,7 @@ func (s *Service) Purge(ctx context.Context) error {
 	for _, row := range doomed {
 		err = errors.Join(err, s.DB.Update(ctx, store.Tenant(row.ID), func(tx *store.Tx) error {
 			s.accessChanged(tx)
-			tx.OnCommit(func() { s.keys.Delete(row.ID); s.issuers.forget(row.ID) })
+			tx.OnCommit(func() { s.keys.Delete(row.ID); s.issuers.forget(row.ID); s.Evidence.Forget(row.ID) })
 			_, err := store.Delete[tenant](tx, store.ByID(row.ID), ready)
 			return err
 		}))

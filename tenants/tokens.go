@@ -64,7 +64,7 @@ func (s *Service) authenticateToken(tx *store.Tx, credential Credential) (*Calle
 	tx = tx.Within(token.TenantID)
 	caller := &Caller{token: token, source: token.Source}
 	if err := cmp.Or(checkExpiry("task token", token.ExpiresAt), s.requireSource(tx, token.Source), identify(tx, token.IdentityID, caller)); err != nil {
-		return nil, err
+		return nil, Rejection{err, token.TenantID, token.TaskID, &sdk.Actor{ID: token.IdentityID, Kind: sdk.KindTaskToken, Credential: token.ID}}
 	}
 	caller.Kind, caller.TaskID, caller.Customer, caller.ExpiresAt = sdk.KindTaskToken, token.TaskID, token.Customer, token.ExpiresAt
 	caller.Actions = intersect(token.Actions, caller.Actions)
@@ -98,7 +98,7 @@ func (s *Service) Mint(tx *store.Tx, caller *Caller, task TaskBounds, request sd
 	token, err := store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, []any{task.TaskID, request}, func() (*taskToken, error) {
 		// An expired token is kept for a while, to say so to whoever presents it.
 		_, err := store.Delete[taskToken](tx, inTask(task.TaskID), store.Where("expires_at < ?", after(-60)))
-		return fresh, cmp.Or(err, requireRoom[taskToken](tx, "tokens in one task", maxTokens, inTask(task.TaskID)), store.Insert(tx, fresh))
+		return fresh, cmp.Or(err, store.RequireRoom[taskToken](tx, "tokens in one task", maxTokens, inTask(task.TaskID)), store.Insert(tx, fresh))
 	})
 	if err == nil && token != fresh {
 		token.Hash = fresh.Hash // in place of the secret that never arrived

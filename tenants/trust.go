@@ -3,15 +3,12 @@ package tenants
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"sync"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/tenants/idp"
 )
@@ -65,7 +62,7 @@ type providerKey struct{ tenantID, issuerID string }
 
 func (set *issuerSet) init(config Config) {
 	set.config, set.providers = config, map[providerKey]*idp.Provider{}
-	set.guarded = tlsOnly{config.Guard, config.Guard.Transport()}
+	set.guarded = config.Guard.HTTPSOnly()
 	// The operator's own issuers may well be on a private network.
 	direct := http.DefaultTransport.(*http.Transport).Clone()
 	direct.TLSClientConfig = &tls.Config{RootCAs: config.Guard.Roots}
@@ -97,18 +94,4 @@ func (set *issuerSet) forget(tenantID string) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	maps.DeleteFunc(set.providers, func(key providerKey, _ *idp.Provider) bool { return key.tenantID == tenantID })
-}
-
-// tlsOnly refuses plain HTTP, over which anyone on the way could supply the
-// keys, except to hosts that the operator has pinned.
-type tlsOnly struct {
-	guard *addrguard.Guard
-	next  http.RoundTripper
-}
-
-func (t tlsOnly) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.URL.Scheme != "https" && !t.guard.IsPinned(net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), "80"))) {
-		return nil, errors.New("it must be https, unless the operator has pinned the host")
-	}
-	return t.next.RoundTrip(r)
 }

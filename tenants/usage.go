@@ -9,7 +9,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
@@ -101,12 +100,10 @@ func (s *Service) TenantUsageFeed(ctx context.Context, caller *Caller, idOrName 
 	return feed, nil
 }
 
-func errCursor() error { return problem.Invalid("cursor", "not one that this list gave out") }
-
 func usageFeed(tx *store.Tx, paging store.Paging) (*sdk.UsageFeed, error) {
 	last, err := strconv.ParseUint(cmp.Or(paging.Cursor, "0"), 10, 63)
 	if err != nil {
-		return nil, errCursor()
+		return nil, store.BadCursor()
 	}
 	entries, err := store.List[usageEntry](tx, store.Where("sequence > ?", int64(last)), store.OrderBy("sequence"), store.Limit(paging.Limit))
 	feed := &sdk.UsageFeed{Items: []sdk.UsageEntry{}}
@@ -126,7 +123,7 @@ func UsageTotals(tx *store.Tx, query sdk.UsageQuery, paging store.Paging) (*sdk.
 	// The cursor is the last key behind one character, because a key can be empty.
 	cursor, err := base64.RawURLEncoding.DecodeString(paging.Cursor)
 	if err != nil || !utf8.Valid(cursor) || CheckLine("cursor", string(cursor)) != nil {
-		return nil, errCursor()
+		return nil, store.BadCursor()
 	}
 	last, paged := string(cursor[min(len(cursor), 1):]), len(cursor) > 0
 	clauses := []store.Clause{

@@ -107,6 +107,8 @@ type Observation struct {
 	End      *End          `json:"end,omitempty"`
 	IdleFor  time.Duration `json:"idle_for,omitempty"`
 	OOMKills int64         `json:"oom_kills,omitempty"`
+	// Runtime is sent until the server has confirmed that the sandbox runs.
+	Runtime *Runtime `json:"runtime,omitempty"`
 }
 
 // Capacity is what a worker offers.

@@ -54,13 +54,14 @@ type Outcome struct {
 
 // Result is a worker's report of a finished command.
 type Result struct {
-	// Seen is the session at that moment, so that the server learns of both at once.
-	Seen Observation `json:"seen"`
 	Outcome
 	ProcessID string `json:"process_id"`
 	// Frames holds the start of the output, and OutputBytes counts all of it.
 	Frames      []byte `json:"frames"`
 	OutputBytes int64  `json:"output_bytes"`
+	// The digests are missing if the worker did not see all of the output.
+	StdoutSHA256 []byte `json:"stdout_sha256,omitempty"`
+	StderrSHA256 []byte `json:"stderr_sha256,omitempty"`
 }
 
 // GuestInfo is the guest agent's reading of the limits that apply inside.

@@ -16,6 +16,13 @@ import (
 // run takes the session through its life. obtain creates or adopts the sandbox,
 // and stops the session if it cannot.
 func (s *session) run(obtain func() *sandbox.Sandbox) {
+	// Without a tenant, the session was never here, and there is nothing to vouch for.
+	if s.spec.TenantID != "" {
+		if err := s.openEvidence(); err != nil {
+			s.worker.Log.Error("cannot record a session", "session", s.ref.SessionID, "error", err)
+			s.stop(wire.End{Reason: wire.EndStartFailed, Detail: "the worker cannot record the session; its log has the cause"})
+		}
+	}
 	if s.ctx.Err() == nil {
 		s.box = obtain()
 	}
@@ -38,15 +45,19 @@ func (s *session) dir() string { return filepath.Join(s.worker.sessionsDir(), s.
 func (s *session) newProcessTable() *process.Table {
 	config := process.Config{
 		Dir: filepath.Join(s.dir(), "processes"), OutputMiB: s.spec.Limits.OutputMiB, Busy: s.use,
-		Report: func(result wire.Result) error {
-			result.Seen = s.observe()
-			return s.worker.reportResult(result)
-		},
+		Report: s.reportResult, Record: func(record wire.Record) { s.journal.observe(record) },
 	}
 	if s.box != nil {
 		config.Agent = s.box.Agent
 	}
 	return process.NewTable(s.ctx, config)
+}
+
+func (s *session) sandboxSpec() sandbox.Spec {
+	return sandbox.Spec{
+		Name: s.name(), Image: s.worker.base, Limits: s.spec.Limits, Root: s.spec.Root, Writable: s.spec.Writable,
+		OnStep: func(step string) { s.worker.Log.Debug(step, "session", s.ref.SessionID) },
+	}
 }
 
 func (s *session) create() *sandbox.Sandbox {
@@ -62,10 +73,7 @@ func (s *session) create() *sandbox.Sandbox {
 	var box *sandbox.Sandbox
 	err := s.save(false)
 	if err == nil {
-		box, err = s.worker.runtime.Create(ctx, sandbox.Spec{
-			Name: s.name(), Image: s.worker.base, Limits: s.spec.Limits, Root: s.spec.Root, Writable: s.spec.Writable,
-			OnStep: func(step string) { s.worker.Log.Debug(step, "session", s.ref.SessionID) },
-		})
+		box, err = s.worker.runtime.Create(ctx, s.sandboxSpec())
 	}
 	if invalid, ok := errors.AsType[images.NotDirectoryError](err); ok {
 		s.stop(wire.End{Reason: wire.EndInvalidSetup, Detail: invalid.Error()})
@@ -147,10 +155,13 @@ func (s *session) tearDown() {
 	if s.box != nil {
 		s.box.Agent.Close()
 	}
+	s.trace.Close()
 	// Results that the server has not taken, and slow readers, do not hold up the end.
 	delivered, removed := s.processes.Close(), make(chan struct{})
 	go func() {
-		<-delivered
+		if <-delivered; s.journal != nil {
+			s.journal.finish()
+		}
 		_ = os.RemoveAll(s.dir())
 		close(removed)
 	}()

@@ -46,9 +46,3 @@ func (w *worker) keepOpen(ctx context.Context, name tunnel.Lane, routes http.Han
 		}
 	}
 }
-
-func (w *worker) reportResult(result wire.Result) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-	defer cancel()
-	return w.lanes[tunnel.Data].call(ctx, "/results", result, nil)
-}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -63,6 +64,9 @@ func (w *worker) recoverSessions(ctx context.Context) error {
 		if err != nil || json.Unmarshal(saved, &record) != nil {
 			// Only a power cut loses a record that was written. No process outlived that.
 			record = sessionRecord{Ref: wire.Ref{SessionID: entry.Name()}}
+			if spools, _ := filepath.Glob(filepath.Join(w.sessionsDir(), entry.Name(), spoolPrefix+"*")); spools != nil {
+				record.Ref.Epoch, _ = strconv.ParseInt(filepath.Ext(spools[0])[1:], 10, 64)
+			}
 			record.Spec.TenantID = w.runtime.TenantOf(ctx, entry.Name())
 		}
 		s := w.newSession(record.Ref)

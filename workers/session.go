@@ -6,9 +6,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/version"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/process"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
+	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
 )
 
 // deadlineGrace puts the worker's deadline after the server's, so that an
@@ -32,6 +34,9 @@ type session struct {
 	running, gone chan struct{}
 	box           *sandbox.Sandbox
 	processes     *process.Table
+	// journal and trace are nil if they could not be opened, and then nothing runs.
+	journal *journal
+	trace   *trace.Sink
 
 	mu       sync.Mutex
 	revision int64
@@ -110,6 +115,11 @@ func (s *session) observe() wire.Observation {
 		seen.Phase = wire.PhaseEnding
 	case isClosed(s.running):
 		seen.Phase, seen.IdleFor = wire.PhaseRunning, s.idleForLocked()
+		if s.revision <= 1 {
+			seen.Runtime = &wire.Runtime{
+				Image: s.worker.base.Digest.String(), GVisor: s.worker.gVisor, Bulkhead: version.Version, Flags: s.worker.runtime.Flags(s.sandboxSpec()),
+			}
+		}
 	}
 	return seen
 }

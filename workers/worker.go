@@ -48,6 +48,7 @@ type worker struct {
 	Config
 	runtime  *sandbox.Runtime
 	base     *images.Image
+	gVisor   string
 	capacity wire.Capacity
 	lanes    map[tunnel.Lane]*lane
 	// starting bounds the creates in progress; more at once only slow each other.
@@ -110,6 +111,7 @@ func (w *worker) openRuntime(ctx context.Context) (closeAll func(), err error) {
 	if err := errors.Join(os.MkdirAll(w.sessionsDir(), 0o700), os.MkdirAll(w.Layout.Run, 0o700), w.measure()); err != nil {
 		return nil, err
 	}
+	w.gVisor = host.RunscVersion(ctx, w.Layout.Runtime.Runsc())
 	socket, stopContainerd := w.Containerd, func() {}
 	if socket == "" {
 		socket = containerd.Socket(w.Layout)

@@ -33,12 +33,21 @@ func (pairs) Type() string   { return "NAME=VALUE" }
 type seconds struct{ value *int64 }
 
 func (s seconds) Set(text string) error {
-	duration, err := time.ParseDuration(text)
-	if err != nil || duration <= 0 {
-		return errors.New("it must be a duration such as 90s, 15m or 24h")
+	duration, ok := parseDuration(text)
+	if !ok {
+		return errors.New("it must be a duration such as 90s, 15m, 24h or 30d")
 	}
 	*s.value = sdk.Seconds(duration)
 	return nil
+}
+
+// parseDuration also takes whole days.
+func parseDuration(text string) (_ time.Duration, ok bool) {
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
+		return time.Duration(days) * 24 * time.Hour, days > 0
+	}
+	duration, err := time.ParseDuration(text)
+	return duration, err == nil && duration > 0
 }
 
 func (seconds) String() string { return "" }
@@ -63,16 +72,20 @@ func (b bound[Number]) Set(text string) error {
 func (bound[Number]) String() string { return "" }
 func (bound[Number]) Type() string   { return "number" }
 
-// moment is a flag for a time, or for the start of a day in UTC.
+// moment is a flag for a time, the start of a day in UTC, or a while ago.
 type moment struct{ value *time.Time }
 
 func (m moment) Set(text string) (err error) {
+	if ago, ok := parseDuration(text); ok {
+		*m.value = time.Now().Add(-ago)
+		return nil
+	}
 	for _, layout := range []string{time.DateOnly, time.RFC3339} {
 		if *m.value, err = time.Parse(layout, text); err == nil {
 			return nil
 		}
 	}
-	return errors.New("it must be a date or a time, such as 2030-01-31 or 2030-01-31T09:00:00Z")
+	return errors.New("it must be a date, a time or an age, such as 2030-01-31, 2030-01-31T09:00:00Z or 2h")
 }
 
 func (moment) String() string { return "" }

@@ -18,22 +18,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
-// visible escapes what a terminal would act on instead of showing: control codes
-// and changes of direction. Much of what is printed was written by a workload.
-func visible(text string) string {
-	var shown strings.Builder
-	for _, r := range strings.ToValidUTF8(text, "\ufffd") {
-		if strconv.IsPrint(r) {
-			shown.WriteRune(r)
-		} else {
-			shown.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return shown.String()
-}
+var visible = text.Visible
 
 func note(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "bulkhead:", visible(fmt.Sprintf(format, args...)))

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -27,12 +26,7 @@ func (a *app) usageCommand() *cobra.Command {
 			if a.json {
 				return errors.New("give --csv or --json, but not both")
 			}
-			totals, err := client.UsageCSV(ctx, query)
-			if err != nil {
-				return err
-			}
-			defer totals.Close()
-			return stream.Copy(stdout{}, totals)
+			return toStdout(client.UsageCSV(ctx, query))
 		}),
 	}
 	cmd.Flags().StringVar(&query.By, "by", sdk.ByTask, "task, customer or identity")

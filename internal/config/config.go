@@ -26,8 +26,15 @@ type Config struct {
 	UsagePeriod       time.Duration            `yaml:"usage_period"`
 	IssuerKeyLifetime time.Duration            `yaml:"issuer_key_lifetime"`
 	Operators         []tenants.PlatformIssuer `yaml:"operators"`
+	Evidence          Evidence                 `yaml:"evidence"`
 	Gateway           Gateway                  `yaml:"gateway"`
 	Worker            Worker                   `yaml:"worker"`
+}
+
+// Evidence is the part of the file about how long payloads are kept.
+type Evidence struct {
+	Retention    time.Duration `yaml:"retention"`
+	MinRetention time.Duration `yaml:"min_retention"`
 }
 
 // Worker is the part of the file about workers.
@@ -47,6 +54,7 @@ func Load(path string) (Config, error) {
 		ResultRetention:   24 * time.Hour,
 		UsagePeriod:       time.Hour,
 		IssuerKeyLifetime: 5 * time.Minute,
+		Evidence:          Evidence{Retention: 90 * 24 * time.Hour, MinRetention: 24 * time.Hour},
 		Worker:            Worker{Lease: time.Minute, MaxSessions: 500, MinFreeDiskMiB: 1024, MemoryOvercommit: 8},
 	}
 	if path == "" {
@@ -84,6 +92,8 @@ func (c *Config) check() error {
 		return errors.New("database must be a postgres:// URL; leave it out for SQLite")
 	case c.ResultRetention < time.Second:
 		return errors.New("result_retention must be at least 1s")
+	case c.Evidence.MinRetention < time.Second || c.Evidence.Retention < c.Evidence.MinRetention:
+		return errors.New("evidence.min_retention must be at least 1s, and evidence.retention no less than it")
 	case c.Worker.Lease < 2*time.Second:
 		return errors.New("worker.lease must be at least 2s")
 	case c.Worker.MinFreeDiskMiB < 0:

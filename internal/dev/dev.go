@@ -18,6 +18,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/config"
 	"github.com/bulkhead-sandbox/bulkhead/internal/devissuer"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
@@ -102,6 +103,8 @@ func Run(ctx context.Context, options Options) error {
 	running.Go(func() { d.Sessions.Run(serving) })
 	running.Go(func() { d.Tenants.Run(serving) })
 
+	running.Go(func() { d.Tenants.Evidence.Run(serving) })
+	running.Go(func() { d.Audit.Run(serving) })
 	return d.runWorker(ctx, earlier)
 }
 
@@ -125,11 +128,13 @@ func (d *deployment) wire(db *store.DB) (*server.Server, error) {
 	identity := tenants.New(tenants.Config{
 		DB: db, Log: log, MasterKey: masterKey, URL: public, Guard: guard, PlatformIssuers: append(d.Operators, builtIn),
 		KeyLifetime: d.IssuerKeyLifetime, UsagePeriod: d.UsagePeriod,
+		BlobDir: filepath.Join(d.DataDir, "server", "blobs"), Retention: d.Evidence.Retention,
 	})
 	d.Services = server.Services{
 		Tenants: identity, Scheduler: placement, Log: log,
-		Sessions: &sessions.Service{DB: db, Scheduler: placement, Tenants: identity, Log: log, ResultRetention: d.ResultRetention},
+		Sessions: &sessions.Service{DB: db, Scheduler: placement, Tenants: identity, Evidence: identity.Evidence, Log: log, ResultRetention: d.ResultRetention},
 	}
+	d.Audit = audit.New(audit.Config{Tenants: identity, Sessions: d.Sessions, MinRetention: d.Evidence.MinRetention})
 	handler := server.New(d.Services)
 	handler.Mount(issuerPath, d.issuer)
 	return handler, nil

@@ -45,6 +45,7 @@ var kinds = map[string]kind{
 	sdk.CodeSandboxError:        {status: http.StatusBadGateway},
 	sdk.CodeNoCapacity:          {status: http.StatusServiceUnavailable, retryable: true},
 	sdk.CodeWorkerUnavailable:   {status: http.StatusServiceUnavailable, retryable: true},
+	sdk.CodeNotRecorded:         {status: http.StatusServiceUnavailable, retryable: true},
 	sdk.CodeDiskFull:            {status: http.StatusInsufficientStorage},
 }
 

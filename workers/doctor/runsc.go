@@ -1,16 +1,18 @@
 package doctor
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/workers/host"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
+	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
 )
 
 func runscCheck(path string) check {
@@ -37,21 +39,13 @@ func checkRunsc(ctx context.Context, path string) (string, error) {
 			return "", fmt.Errorf("%s is too old: it has no --%s", path, flag)
 		}
 	}
+	if points, _ := exec.CommandContext(ctx, path, "trace", "metadata").Output(); !bytes.Contains(points, []byte(trace.ParentField)) {
+		return "", fmt.Errorf("%s is too old: its trace has no %s", path, trace.ParentField)
+	}
 	if has("sidecar-release-enforcement-policy") {
 		if _, err := os.Stat(filepath.Join(filepath.Dir(path), "gvisor-bin", "gvisor_sentry")); err != nil {
 			return "", fmt.Errorf("%s is incomplete: %w", path, err)
 		}
 	}
-	return runscVersion(ctx, path) + " at " + path, nil
-}
-
-// runscVersion prefers the note that our own build leaves, since that build does
-// not know its version.
-func runscVersion(ctx context.Context, path string) string {
-	version, err := os.ReadFile(path + ".version")
-	if err != nil {
-		version, _ = exec.CommandContext(ctx, path, "--version").Output()
-	}
-	first, _, _ := strings.Cut(string(version), "\n")
-	return strings.TrimPrefix(first, "runsc version ")
+	return host.RunscVersion(ctx, path) + " at " + path, nil
 }

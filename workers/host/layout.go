@@ -3,9 +3,11 @@
 package host
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 )
@@ -66,4 +68,15 @@ func (r Runtime) Runsc() string {
 		return target
 	}
 	return link
+}
+
+// RunscVersion prefers the note that our own build leaves, since that build does
+// not know its version.
+func RunscVersion(ctx context.Context, path string) string {
+	version, err := os.ReadFile(path + ".version")
+	if err != nil {
+		version, _ = exec.CommandContext(ctx, path, "--version").Output()
+	}
+	first, _, _ := strings.Cut(string(version), "\n")
+	return strings.TrimPrefix(first, "runsc version ")
 }

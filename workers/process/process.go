@@ -30,13 +30,16 @@ const (
 type record struct {
 	PID      int32     `json:"pid"`
 	Deadline time.Time `json:"deadline,omitzero"`
+	Started  time.Time `json:"started"`
+	TTY      bool      `json:"tty,omitempty"`
 }
 
 type process struct {
 	record
-	table *Table
-	id    string
-	log   *outputLog
+	table   *Table
+	id      string
+	log     *outputLog
+	witness *witness
 	// following ends when the command is given up on; its cause says why.
 	following context.Context
 	giveUp    context.CancelCauseFunc
@@ -71,7 +74,7 @@ func (p *process) start(request wire.StartProcess) (_ io.ReadCloser, err error) 
 	if err := os.MkdirAll(p.dir(), 0o700); err != nil {
 		return nil, err
 	}
-	if request.Timeout > 0 {
+	if p.Started, p.TTY = time.Now(), request.TTY != nil; request.Timeout > 0 {
 		p.Deadline = time.Now().Add(request.Timeout)
 	}
 	// Saved first, so that no command runs without a restarted worker knowing of it.
@@ -133,7 +136,9 @@ func (p *process) run(stream io.ReadCloser) {
 		defer time.AfterFunc(time.Until(p.Deadline), p.enforceTimeout).Stop()
 	}
 	result := wire.Result{ProcessID: p.id}
+	p.witness = p.newWitness()
 	exit, err := p.follow(stream)
+	p.witness.finish(&result)
 	if err == nil {
 		result.Exit = &exit
 	} else {
@@ -228,6 +233,7 @@ func (p *process) copyStream(stream io.ReadCloser) (wire.Exit, error) {
 			p.giveUp(wire.Errorf(wire.CodeInternal, "the worker could not store the command's output: %v", err))
 			return wire.Exit{}, err
 		}
+		p.witness.see(frame)
 	}
 }
 

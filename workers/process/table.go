@@ -30,6 +30,8 @@ type Config struct {
 	Agent *wire.Client
 	// Report hands a result to the server. It is called until it succeeds.
 	Report func(wire.Result) error
+	// Record takes the recordings of terminals.
+	Record func(wire.Record)
 	// Busy marks the session as in use until the returned function is called.
 	Busy func() (release func())
 }

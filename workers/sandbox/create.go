@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +78,7 @@ func (c *creation) writeLauncher(context.Context) error {
 	if err := os.Mkdir(c.runtime.dir(c.ID), 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(c.runtime.launcherPath(c.ID), []byte(c.runtime.launcher(c.spec)), 0o700)
+	return cmp.Or(os.WriteFile(c.runtime.launcherPath(c.ID), []byte(c.runtime.launcher(c.spec)), 0o700), c.runtime.writeTraceConfig(c.ID))
 }
 
 func (c *creation) createNetwork(context.Context) error { return c.runtime.network(c.ID).create() }

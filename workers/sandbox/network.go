@@ -14,6 +14,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // Every sandbox has the same addresses, from the range set aside for tests of
@@ -21,7 +23,7 @@ import (
 var (
 	gatewayIP    = netip.MustParseAddr("198.18.0.1")
 	sandboxIP    = netip.MustParseAddr("198.18.0.2")
-	agentAddress = netip.AddrPortFrom(sandboxIP, 49151)
+	agentAddress = netip.AddrPortFrom(sandboxIP, wire.AgentPort)
 	gatewayMAC   = net.HardwareAddr{0x02, 0xb0, 0, 0, 0, 1}
 	sandboxMAC   = net.HardwareAddr{0x02, 0xb0, 0, 0, 0, 2}
 )

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -43,7 +44,7 @@ func (r *Runtime) Adopt(ctx context.Context, name Name, limits wire.Limits) (*Sa
 	if s.task, err = container.Task(ctx, nil); err != nil {
 		return nil, err
 	}
-	if err := s.checkHostLimits(); err != nil {
+	if err := cmp.Or(s.checkHostLimits(), r.retrace(ctx, name)); err != nil {
 		return nil, err
 	}
 	return s, nil

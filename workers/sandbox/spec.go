@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	agentPath = "/.bulkhead/guest"
+	agentPath = wire.AgentPath
 	hostname  = "sandbox"
 
 	// memoryHeadroom lies between the memory that the guest is told of and the
@@ -143,18 +143,23 @@ func (r *Runtime) mounts(s Spec) []specs.Mount {
 }
 
 // RequiredFlags are the flags that a runsc must know to be used.
-var RequiredFlags = []string{"allow-suid", "file-access-mounts", "overlay2", "shared-root", "signal-unkillable-policy"}
+var RequiredFlags = []string{"allow-suid", "file-access-mounts", "overlay2", "pod-init-config", "shared-root", "signal-unkillable-policy"}
+
+// Flags are what runsc is given for a sandbox.
+func (r *Runtime) Flags(s Spec) []string {
+	_, size := s.disks()
+	return []string{
+		fmt.Sprintf("--overlay2=all:dir=%s,size=%d", r.dir(s.ID), size),
+		fmt.Sprintf("--allow-suid=%t", s.Root),
+		"--file-access-mounts=exclusive",
+		"--shared-root=" + r.runscRoot(),
+		"--signal-unkillable-policy=linux",
+		"--pod-init-config=" + r.traceConfigPath(s.ID),
+	}
+}
 
 // launcher is the script that the shim runs in place of runsc, since the shim
 // has no other way to pass it flags.
 func (r *Runtime) launcher(s Spec) string {
-	_, size := s.disks()
-	return "#!/bin/sh\nexec " + shellword.Quote(
-		r.layout.Runtime.Runsc(),
-		fmt.Sprintf("--overlay2=all:dir=%s,size=%d", r.dir(s.ID), size),
-		fmt.Sprintf("--allow-suid=%t", s.Root),
-		"--file-access-mounts=exclusive",
-		"--shared-root="+r.runscRoot(),
-		"--signal-unkillable-policy=linux",
-	) + ` "$@"` + "\n"
+	return "#!/bin/sh\nexec " + shellword.Quote(append([]string{r.layout.Runtime.Runsc()}, r.Flags(s)...)...) + ` "$@"` + "\n"
 }

@@ -1,0 +1,166 @@
+package evidence
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+)
+
+const (
+	// MaxInline is the most content that is kept in a record's own row.
+	MaxInline = 64 << 10
+	// stagingTime is how long a blob may wait for its record.
+	stagingTime = 24 * time.Hour
+)
+
+// blob is a file under Config.Dir, sealed with the tenant's key. Its row comes
+// first and goes last, so no crash leaves a file that nothing knows of.
+type blob struct {
+	store.Owned
+	ID       string `gorm:"primaryKey"`
+	Position *int64
+	DropAt   *time.Time
+}
+
+// Staged is content that is ready for a record to name it.
+type Staged struct {
+	sdk.Content
+	BlobID string
+	inline []byte
+}
+
+// Digest writes a SHA-256 as records do.
+func Digest(sum []byte) string { return "sha256:" + hex.EncodeToString(sum) }
+
+// Stage prepares content that is in memory. It returns nil if there is none.
+func (l *Log) Stage(ctx context.Context, tenantID string, content []byte) (*Staged, error) {
+	if len(content) == 0 {
+		return nil, nil
+	} else if len(content) > MaxInline {
+		return l.StageBlob(ctx, tenantID, bytes.NewReader(content))
+	}
+	sum := sha256.Sum256(content)
+	return &Staged{Content: sdk.Content{Digest: Digest(sum[:]), Size: int64(len(content))}, inline: content}, nil
+}
+
+func (l *Log) blobPath(tenantID, id string) string { return filepath.Join(l.Dir, tenantID, id) }
+
+// StageBlob stores content of any length, durably.
+func (l *Log) StageBlob(ctx context.Context, tenantID string, content io.Reader) (*Staged, error) {
+	staged := &Staged{BlobID: ids.New("blb")}
+	key, err := store.Commit(ctx, l.DB, store.Tenant(tenantID), func(tx *store.Tx) (seal.Key, error) {
+		key, err := l.Key(tx)
+		return key, cmp.Or(err, store.Insert(tx, &blob{ID: staged.BlobID, DropAt: new(store.Now().Add(stagingTime))}))
+	})
+	if err != nil {
+		return nil, err
+	}
+	meter := NewMeter(0)
+	err = writeDurably(l.blobPath(tenantID, staged.BlobID), func(file io.Writer) error {
+		return key.SealStream(staged.BlobID, file, io.TeeReader(content, meter))
+	})
+	if staged.Content, _ = meter.Result(); err != nil {
+		l.Discard(ctx, tenantID, staged)
+		return nil, err
+	}
+	return staged, nil
+}
+
+func writeDurably(path string, write func(io.Writer) error) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(write(file), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return cmp.Or(dir.Sync(), dir.Close())
+}
+
+// Discard removes staged content, unless a record has come to name it. If that
+// fails, it goes when its time is up.
+func (l *Log) Discard(ctx context.Context, tenantID string, staged *Staged) {
+	if staged != nil && staged.BlobID != "" {
+		_ = l.dropBlobs(context.WithoutCancel(ctx), store.Tenant(tenantID), store.Where("id = ? AND drop_at IS NOT NULL", staged.BlobID))
+	}
+}
+
+func keepBlob(tx *store.Tx, id string) error {
+	kept, err := store.Change[blob](tx, store.Set{"drop_at": nil}, store.ByID(id), store.Where("drop_at > ?", store.Now()))
+	if err == nil && kept == 0 {
+		err = fmt.Errorf("the blob %s is no longer staged", id)
+	}
+	return err
+}
+
+func dueBlobs() store.Clause { return store.Where("drop_at IS NOT NULL AND drop_at <= ?", store.Now()) }
+
+func (l *Log) dropBlobs(ctx context.Context, scope store.Scope, which store.Clause) error {
+	doomed, err := store.View(ctx, l.DB, scope, func(tx *store.Tx) ([]blob, error) { return store.List[blob](tx, which) })
+	for _, row := range doomed {
+		failed := os.RemoveAll(l.blobPath(row.TenantID, row.ID))
+		if failed == nil {
+			failed = l.DB.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error {
+				_, err := store.Delete[blob](tx, store.ByID(row.ID))
+				return err
+			})
+		}
+		err = cmp.Or(err, failed)
+	}
+	return err
+}
+
+// OpenBlob streams a blob. One that was altered gives a read error.
+func (l *Log) OpenBlob(ctx context.Context, tenantID, id string) (io.ReadCloser, error) {
+	key, err := store.View(ctx, l.DB, store.Tenant(tenantID), l.Key)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(l.blobPath(tenantID, id))
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{key.OpenStream(id, file), file}, nil
+}
+
+// OpenContent streams the content of a record that Search or Get returned.
+func (l *Log) OpenContent(ctx context.Context, tenantID string, found Draft) (io.ReadCloser, error) {
+	switch {
+	case found.Content == nil:
+		return nil, problem.New(sdk.CodeNotFound, "the record has no content, or it was erased")
+	case found.BlobID != "":
+		return l.OpenBlob(ctx, tenantID, found.BlobID)
+	default:
+		return io.NopCloser(bytes.NewReader(found.Inline)), nil
+	}
+}
+
+// Forget removes the blobs of a tenant that has been deleted.
+func (l *Log) Forget(tenantID string) {
+	if err := os.RemoveAll(filepath.Join(l.Dir, tenantID)); err != nil {
+		l.Log.Warn("a deleted tenant's blobs are left, though its key is gone", "tenant", tenantID, "error", err)
+	}
+}

@@ -1,0 +1,118 @@
+package evidence
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/evidence/detect"
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+)
+
+type finding struct {
+	store.Owned
+	ID string `gorm:"primaryKey"`
+	// Subject is the session, or else the caller, that hits are counted against.
+	Subject                          string
+	SessionID, TaskID                string
+	Rule, Severity, Technique, Title string
+	Count, FirstIndex, LastIndex     int64
+	CreatedAt                        time.Time
+	AcknowledgedAt                   *time.Time
+	AcknowledgedBy, Note             string
+}
+
+// View implements store.Listed.
+func (f finding) View() (string, sdk.Finding) {
+	return f.ID, sdk.Finding{
+		ID: f.ID, Rule: f.Rule, Title: f.Title, Severity: f.Severity, Technique: f.Technique, SessionID: f.SessionID, TaskID: f.TaskID,
+		Count: f.Count, FirstIndex: f.FirstIndex, LastIndex: f.LastIndex, CreatedAt: f.CreatedAt,
+		AcknowledgedAt: f.AcknowledgedAt, AcknowledgedBy: f.AcknowledgedBy, Note: f.Note,
+	}
+}
+
+var isOpen = store.Where("acknowledged_at IS NULL")
+
+func subjectOf(record sdk.Record) string {
+	return cmp.Or(record.SessionID, cmp.Or(record.Actor, &sdk.Actor{}).ID)
+}
+
+// raiseFindings runs the detections on records that have just been written, and
+// returns a record for each new finding.
+func raiseFindings(tx *store.Tx, written []Draft) (raised []Draft, err error) {
+	hits, lastDenial := map[[2]string]*finding{}, map[string]sdk.Record{}
+	hit := func(rule detect.Rule, record sdk.Record) {
+		key := [2]string{subjectOf(record), rule.Name}
+		if hits[key] == nil {
+			hits[key] = &finding{
+				ID: ids.New("fnd"), Subject: key[0], SessionID: record.SessionID, TaskID: record.TaskID, CreatedAt: store.Now(),
+				Rule: rule.Name, Severity: rule.Severity, Technique: rule.Technique, Title: rule.Title, FirstIndex: record.Index,
+			}
+		}
+		hits[key].Count += max(record.Count, 1)
+		hits[key].LastIndex = record.Index
+	}
+	for _, draft := range written {
+		for _, rule := range detect.Match(draft.Record) {
+			hit(rule, draft.Record)
+		}
+		if draft.Outcome == sdk.OutcomeDenied && draft.Source != sdk.SourceClient {
+			lastDenial[subjectOf(draft.Record)] = draft.Record
+		}
+	}
+	for _, denial := range lastDenial {
+		if burst, err := inBurst(tx, denial); err != nil {
+			return nil, err
+		} else if burst {
+			hit(detect.DenialBurst, denial)
+		}
+	}
+	for _, fresh := range slices.SortedFunc(maps.Values(hits), func(a, b *finding) int { return cmp.Compare(a.ID, b.ID) }) {
+		known, failed := store.Change[finding](tx, store.Set{"count": store.Expr("count + ?", fresh.Count), "last_index": fresh.LastIndex},
+			store.Where("subject = ? AND rule = ?", fresh.Subject, fresh.Rule), isOpen)
+		if failed == nil && known == 0 {
+			draft := NewDraft(sdk.RecordFinding, sdk.OutcomeSucceeded, store.ItemOf(fresh))
+			draft.SessionID, draft.TaskID = fresh.SessionID, fresh.TaskID
+			raised, failed = append(raised, draft), store.Insert(tx, fresh)
+		}
+		err = cmp.Or(err, failed)
+	}
+	return raised, err
+}
+
+// inBurst looks among the tenant's latest denials, so that it needs no memory of its own.
+func inBurst(tx *store.Tx, last sdk.Record) (bool, error) {
+	const latest = 1000
+	denials, err := store.Count[record](tx, isDenied,
+		store.Where(`position IN (SELECT position FROM records WHERE tenant_id = ? AND outcome = 'denied' ORDER BY position DESC LIMIT ?)`, tx.TenantID(), latest),
+		store.Where("source <> ? AND happened > ?", sdk.SourceClient, last.Time.Add(-detect.BurstWindow).UnixMicro()),
+		store.Where("session_id || '' = ?", last.SessionID), // the concatenation keeps the session's own index out of the plan
+		store.If(last.SessionID == "", store.Where("actor_id = ?", subjectOf(last))))
+	return denials >= detect.BurstDenials, err
+}
+
+// ListFindings returns a page of the findings that match.
+func ListFindings(tx *store.Tx, filter sdk.FindingFilter, paging store.Paging) (*sdk.Page[sdk.Finding], error) {
+	return store.Page[finding](tx, paging,
+		store.If(filter.SessionID != "", store.Where("subject = ?", filter.SessionID)),
+		store.If(filter.TaskID != "", store.Where("task_id = ?", filter.TaskID)),
+		store.If(filter.Severity != "", store.Where("severity = ?", filter.Severity)),
+		store.If(filter.State == "open", isOpen),
+		store.If(filter.State == "acknowledged", store.Where("acknowledged_at IS NOT NULL")))
+}
+
+// Acknowledge closes a finding. The first acknowledgement stands.
+func Acknowledge(tx *store.Tx, id, by, note string) (*sdk.Finding, error) {
+	found, err := store.Find[finding](tx, "finding", id, store.ForUpdate)
+	if err != nil {
+		return nil, err
+	} else if found.AcknowledgedAt != nil {
+		return nil, problem.New(sdk.CodeConflict, "the finding was already acknowledged by %s", found.AcknowledgedBy)
+	}
+	found.AcknowledgedAt, found.AcknowledgedBy, found.Note = new(store.Now()), by, note
+	return store.Show(found, store.Write(tx, found, "acknowledged_at", "acknowledged_by", "note"))
+}

@@ -1,0 +1,217 @@
+package evidence
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"time"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/bulkhead-sandbox/bulkhead/evidence/proof"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+)
+
+const (
+	// gather lets records build up, so that one transaction serves many.
+	gather = 100 * time.Millisecond
+	// One turn takes about this much, and then the database is someone else's.
+	turnBatches = 500
+	turnBytes   = 1 << 20
+)
+
+// record is a row of the tree.
+type record struct {
+	store.Owned
+	Position                        int64 `gorm:"primaryKey;autoIncrement:false"`
+	Logged                          int64
+	Type, SessionID, TaskID, BlobID string
+	Leaf, Payload, Content          []byte
+}
+
+type sessionLog struct {
+	store.Owned
+	SessionID     string `gorm:"primaryKey"`
+	Records       int64
+	Image, Policy string
+}
+
+func (l *Log) wakeSequencer() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// runSequencer gives each tenant one turn a round, so that a flood delays only its own records.
+func (l *Log) runSequencer(ctx context.Context) {
+	for pause := gather; ; {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+		waiting, err := store.View(ctx, l.DB, store.Platform, func(tx *store.Tx) ([]string, error) {
+			return store.Aggregate[pendingBatch, []string](tx, "DISTINCT tenant_id")
+		})
+		backlog := false
+		for _, tenantID := range waiting {
+			more, failed := l.takeTurn(ctx, tenantID)
+			backlog, err = backlog || more, errors.Join(err, failed)
+		}
+		if pause = gather; backlog {
+			pause = 0
+		} else if err != nil && ctx.Err() == nil {
+			l.Log.Error("cannot sequence evidence", "error", err)
+			pause = 5 * time.Second
+		} else {
+			select {
+			case <-l.wake:
+			case <-time.After(5 * time.Second): // for what another server left
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// Flush puts all that a tenant has committed so far into its tree.
+func (l *Log) Flush(ctx context.Context, tenantID string) error {
+	newest := func(clauses ...store.Clause) (string, error) {
+		return store.View(ctx, l.DB, store.Tenant(tenantID), func(tx *store.Tx) (string, error) {
+			return store.Aggregate[pendingBatch, string](tx, "COALESCE(MAX(id), '')", clauses...)
+		})
+	}
+	last, err := newest()
+	for err == nil && last != "" {
+		if _, err = l.takeTurn(ctx, tenantID); err == nil {
+			last, err = newest(store.Where("id <= ?", last))
+		}
+	}
+	return err
+}
+
+// turn is one transaction of the sequencer.
+type turn struct {
+	*head
+	sessions map[string]*sessionLog
+	hashes   []tlog.Hash
+}
+
+func (l *Log) takeTurn(ctx context.Context, tenantID string) (more bool, err error) {
+	err = l.DB.Update(ctx, store.Tenant(tenantID), func(tx *store.Tx) error {
+		locked, err := l.lockHead(tx)
+		if err != nil {
+			return err
+		}
+		var drafts []Draft
+		if drafts, more, err = locked.takePending(); len(drafts) == 0 || err != nil {
+			return err
+		}
+		t := &turn{head: locked, sessions: map[string]*sessionLog{}}
+		t.Logged = max(t.Logged, time.Now().UnixMicro())
+		if err := t.add(drafts); err != nil {
+			return err
+		}
+		findings, err := raiseFindings(tx, drafts)
+		tx.OnCommit(func() { l.announce(tenantID) })
+		return cmp.Or(err, t.add(findings), t.finish())
+	})
+	return more && err == nil, err
+}
+
+func (h *head) takePending() (drafts []Draft, more bool, err error) {
+	type sized struct {
+		ID    string
+		Bytes int
+	}
+	waiting, err := store.Aggregate[pendingBatch, []sized](h.tx, "id, LENGTH(drafts) AS bytes", store.OrderBy("id"), store.Limit(turnBatches))
+	var taken []string
+	for i, bytes := 0, 0; i < len(waiting) && bytes < turnBytes; i++ {
+		taken, bytes = append(taken, waiting[i].ID), bytes+waiting[i].Bytes
+	}
+	if len(taken) == 0 {
+		return nil, false, err
+	}
+	these := store.Where("id IN ?", taken)
+	batches, err := store.List[pendingBatch](h.tx, these, store.OrderBy("id"))
+	for _, batch := range batches {
+		var opened []Draft
+		encoded, failed := h.key.Open(batch.ID, batch.Drafts)
+		// One damaged row must not stop the log for good.
+		if failed != nil || json.Unmarshal(encoded, &opened) != nil {
+			opened = []Draft{NewDraft(wire.RecordGap, sdk.OutcomeFailed, wire.Gap{Cause: wire.GapUnreadable, What: "records that were altered in the database"})}
+		}
+		drafts = append(drafts, opened...)
+	}
+	_, errDelete := store.Delete[pendingBatch](h.tx, these)
+	return drafts, len(taken) < len(waiting) || len(taken) == turnBatches, cmp.Or(err, errDelete)
+}
+
+const recordColumns = "position, logged, happened, type, source, outcome, session_id, task_id, actor_id, " +
+	"destination, secret, policy, blob_id, leaf, payload, content"
+
+// add gives drafts their places, and writes them.
+func (t *turn) add(drafts []Draft) error {
+	var rows [][]any
+	for i := range drafts {
+		d := &drafts[i]
+		d.Index, d.Salt = t.frontier.Size, rand.Text()
+		if err := t.number(d); err != nil {
+			return err
+		}
+		leaf, payload, err := proof.Split(d.Record)
+		if err == nil {
+			t.hashes, err = t.frontier.Push(0, tlog.RecordHash(leaf), t.hashes)
+		}
+		if err == nil && d.BlobID != "" {
+			_, err = store.Change[blob](t.tx, store.Set{"position": d.Index}, store.ByID(d.BlobID))
+		}
+		if err != nil {
+			return err
+		}
+		rows = append(rows, []any{
+			// No record happens after it is logged, which is what lets a search skip ahead.
+			d.Index, t.Logged, min(d.Time.UnixMicro(), t.Logged), d.Type, d.Source, d.Outcome, d.SessionID, d.TaskID,
+			cmp.Or(d.Actor, &sdk.Actor{}).ID, d.Destination, d.Secret, d.Policy, d.BlobID, leaf,
+			t.key.Seal(payloadLabel(d.Index), payload), t.key.Seal(contentLabel(d.Index), d.Inline),
+		})
+	}
+	return store.InsertMany[record](t.tx, recordColumns, rows)
+}
+
+func payloadLabel(index int64) string { return "payload " + strconv.FormatInt(index, 10) }
+func contentLabel(index int64) string { return "content " + strconv.FormatInt(index, 10) }
+
+// number gives a record its place among its session's.
+func (t *turn) number(d *Draft) error {
+	if d.SessionID == "" {
+		return nil
+	}
+	own := t.sessions[d.SessionID]
+	if own == nil {
+		stored, err := store.Maybe[sessionLog](t.tx, store.Where("session_id = ?", d.SessionID))
+		if err != nil {
+			return err
+		}
+		own = cmp.Or(stored, &sessionLog{SessionID: d.SessionID})
+		t.sessions[d.SessionID] = own
+	}
+	own.Records++
+	d.Sequence, own.Image, own.Policy = own.Records, cmp.Or(own.Image, d.Image), cmp.Or(own.Policy, d.Policy)
+	if d.Type == sdk.RecordSessionSeal {
+		d.Count = own.Records
+	}
+	return nil
+}
+
+func (t *turn) finish() (err error) {
+	for _, own := range t.sessions {
+		err = cmp.Or(err, store.Upsert(t.tx, own, store.Set{"records": own.Records, "image": own.Image, "policy": own.Policy}))
+	}
+	return cmp.Or(err, t.grow(t.hashes))
+}

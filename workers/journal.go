@@ -1,0 +1,153 @@
+package workers
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
+	"github.com/bulkhead-sandbox/bulkhead/workers/spool"
+	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
+)
+
+const (
+	// shipDelay lets records gather into one report.
+	shipDelay = 100 * time.Millisecond
+	// A session's terminals are recorded at this rate in bytes, past a first allowance.
+	terminalRate      = 64 << 10
+	terminalAllowance = 32 << 20
+)
+
+// journal takes a session's records, and ships them to the server in order.
+type journal struct {
+	session   *session
+	spool     *spool.Spool
+	terminals *rate.Limiter
+	due       atomic.Bool
+
+	shipping sync.Mutex
+	finished bool
+}
+
+// spoolPrefix is followed by the epoch, which the records cannot be shipped without.
+const spoolPrefix = "spool."
+
+func (s *session) openJournal() (*journal, error) {
+	opened, err := spool.Open(filepath.Join(s.dir(), spoolPrefix+strconv.FormatInt(s.ref.Epoch, 10)))
+	if err != nil {
+		return nil, err
+	}
+	return &journal{session: s, spool: opened, terminals: rate.NewLimiter(terminalRate, terminalAllowance)}, nil
+}
+
+// observe records what the kernel or the guest said.
+func (j *journal) observe(record wire.Record) {
+	if record.Type == wire.RecordTerminal && !j.terminals.AllowN(time.Now(), len(record.Content)) {
+		j.spool.Lose(record.Source)
+	} else {
+		j.spool.Observe(record)
+	}
+	j.shipSoon(shipDelay)
+}
+
+func (j *journal) shipSoon(delay time.Duration) {
+	if j.due.CompareAndSwap(false, true) {
+		time.AfterFunc(delay, func() {
+			j.due.Store(false)
+			if j.ship(wire.Report{}) != nil {
+				j.shipSoon(time.Second)
+			}
+		})
+	}
+}
+
+// ship sends all that waits, and with the last of it, closing.
+func (j *journal) ship(closing wire.Report) error {
+	j.shipping.Lock()
+	defer j.shipping.Unlock()
+	// A flood could always have more, so this ends after what a full spool holds.
+	for segments := spool.Budget>>20 + 2; !j.finished; segments-- {
+		batch, err := j.spool.Next()
+		if err != nil {
+			return err
+		}
+		report, last := wire.Report{}, !batch.More || (segments <= 0 && !closing.Last)
+		if last {
+			report = closing
+		}
+		if report.Records = batch.Records; report.Records != nil || report.Result != nil || report.Last {
+			if err := j.session.report(report); err != nil {
+				return err
+			}
+		}
+		j.spool.Taken(batch)
+		if j.finished = report.Last; last {
+			break
+		}
+	}
+	return nil
+}
+
+// finish returns once the server has everything, and has been told so.
+func (j *journal) finish() {
+	for {
+		err := j.ship(wire.Report{Last: true})
+		// Without the files there is nothing to wait for. The server records the gap.
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+		time.Sleep(time.Second)
+	}
+	j.shipping.Lock()
+	defer j.shipping.Unlock()
+	j.finished = true
+	j.spool.Close()
+}
+
+func (s *session) report(report wire.Report) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	report.Seen = s.observe()
+	return s.worker.lanes[tunnel.Data].call(ctx, "/reports", report, nil)
+}
+
+// reportResult sends what the kernel saw of a command ahead of its result.
+func (s *session) reportResult(result wire.Result) error {
+	if s.journal == nil {
+		return s.report(wire.Report{Result: &result})
+	}
+	s.trace.Drain()
+	return s.journal.ship(wire.Report{Result: &result})
+}
+
+// openEvidence readies the spool and the trace's sink, without which nothing may run.
+func (s *session) openEvidence() (err error) {
+	if s.journal, err = s.openJournal(); err != nil {
+		return err
+	}
+	if s.adopted {
+		s.journal.observe(wire.NewGap(wire.SourceKernel, 0, wire.Gap{Cause: wire.GapWorkerAway, What: "what ran while the worker was restarting"}))
+	}
+	s.trace, err = trace.Listen(trace.Config{
+		Socket: s.worker.runtime.TraceSocket(s.ref.SessionID), Root: s.spec.Root, Record: s.journal.observe, Ended: s.traceEnded,
+	})
+	return err
+}
+
+// traceEnded ends a sandbox that goes on without its trace. Mostly it has just died.
+func (s *session) traceEnded() {
+	select {
+	case <-s.ctx.Done():
+	case <-time.After(10 * time.Second):
+		s.journal.observe(wire.NewGap(wire.SourceKernel, 0, wire.Gap{Cause: wire.GapTraceEnded, What: "all that the kernel saw in the last seconds"}))
+		s.stop(wire.End{Reason: wire.EndCrashed, Detail: "the sandbox's kernel trace stopped"})
+	}
+}
