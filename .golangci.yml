@@ -29,28 +29,36 @@ linters:
           files: ["**/workers/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
           deny:
             - &server {pkg: github.com/bulkhead-sandbox/bulkhead/server, desc: a higher layer}
+            - &audit {pkg: github.com/bulkhead-sandbox/bulkhead/audit, desc: a higher layer}
             - &sessions {pkg: github.com/bulkhead-sandbox/bulkhead/sessions, desc: a higher layer}
             - &scheduler {pkg: github.com/bulkhead-sandbox/bulkhead/scheduler, desc: a higher layer}
             - &tenants {pkg: github.com/bulkhead-sandbox/bulkhead/tenants, desc: a higher layer}
+            - &evidence {pkg: github.com/bulkhead-sandbox/bulkhead/evidence, desc: a higher layer}
             - {pkg: github.com/bulkhead-sandbox/bulkhead/store, desc: only the server has a database}
             - {pkg: github.com/bulkhead-sandbox/bulkhead/migrations, desc: only the server has a database}
         only-through-wire:
-          files: ["**/server/**", "**/sessions/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
+          files: ["**/server/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/workers, desc: workers are reached through wire}
         guest:
           files: ["!**/cmd/bulkhead-guest/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/guest, desc: the guest agent is reached through wire}
+        audit:
+          files: ["**/audit/**"]
+          deny: [*server]
         sessions:
           files: ["**/sessions/**"]
-          deny: [*server]
+          deny: [*server, *audit]
         scheduler:
           files: ["**/scheduler/**"]
-          deny: [*server, *sessions]
+          deny: [*server, *audit, *sessions]
         tenants:
           files: ["**/tenants/**"]
-          deny: [*server, *sessions, *scheduler]
+          deny: [*server, *audit, *sessions, *scheduler]
+        evidence:
+          files: ["**/evidence/**"]
+          deny: [*server, *audit, *sessions, *scheduler, *tenants]
         store:
           files: ["**/store/**"]
-          deny: [*server, *sessions, *scheduler, *tenants]
+          deny: [*server, *audit, *sessions, *scheduler, *tenants, *evidence]

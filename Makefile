@@ -35,7 +35,7 @@ bench: build
 	@$(BUILD) -o bin/loadtest ./loadtest
 	@mkdir -p loadtest/out
 	go test ./tenants -run NONE -bench Authenticate
-	$(SUDO) bin/loadtest -bulkhead bin/bulkhead -out loadtest/out/bench.json
+	$(SUDO) env "PATH=$$PATH" bin/loadtest -bulkhead bin/bulkhead -out loadtest/out/bench.json $(ARGS)
 
 # Rewrites docs/openapi.json after a change to the API.
 openapi:

@@ -25,7 +25,10 @@ import (
 
 const (
 	deliveryTimeout = 15 * time.Second
-	recordsAtOnce   = 100
+	// A message stays well under the megabyte that many receivers accept at most.
+	recordsAtOnce = 100
+	bytesAtOnce   = 128 << 10
+	largestDetail = 128 << 10
 	// checkpointSpacing is the least time between two checkpoints.
 	checkpointSpacing = 5 * time.Second
 	longestRetry      = time.Hour
@@ -87,7 +90,7 @@ func (s *Service) sendNext(ctx context.Context, hook *webhook) (more bool, err e
 		hook.Sending = checkpoint.Size
 		return false, s.post(ctx, hook, checkpoint)
 	}
-	query := evidence.Query{RecordFilter: sdk.RecordFilter{Types: hook.Settings.Types}, After: new(hook.Delivered - 1), Limit: recordsAtOnce, Unflushed: true}
+	query := evidence.Query{RecordFilter: sdk.RecordFilter{Types: hook.Settings.Types}, After: new(hook.Delivered - 1), Limit: recordsAtOnce, Bytes: bytesAtOnce, Unflushed: true}
 	if hook.Sending > hook.Delivered {
 		query.Size = hook.Sending
 	}
@@ -97,10 +100,14 @@ func (s *Service) sendNext(ctx context.Context, hook *webhook) (more bool, err e
 	}
 	var data []any
 	for _, record := range found.Records {
+		shown := show(record)
+		if len(shown.Detail) > largestDetail {
+			shown.Detail = fmt.Appendf(nil, `{"omitted_bytes":%d}`, len(shown.Detail))
+		}
 		if hook.Settings.Sends == sdk.FormatOCSF {
-			data = append(data, render.OCSF(hook.TenantID, show(record)))
+			data = append(data, render.OCSF(hook.TenantID, shown))
 		} else {
-			data = append(data, show(record))
+			data = append(data, shown)
 		}
 	}
 	if hook.Sending = found.Reached + 1; data == nil {

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -54,11 +55,18 @@ func (s *Service) NoteRefusal(ctx context.Context, call Call, refusal *sdk.Probl
 		return
 	}
 	draft := evidence.NewDraft(sdk.RecordRefusal, outcome, sdk.Refusal{
-		Method: text.Clip(call.Method, 16), Path: text.Clip(call.Path, 256), Code: refusal.Code, Detail: text.Clip(refusal.Detail, 512),
+		Method: text.Clip(call.Method, 16), Path: redact(call.Path), Code: refusal.Code, Detail: redact(refusal.Detail),
 	})
 	if draft.Actor = call.Actor; call.TenantID != "" && s.refusals.admit(call, draft) {
 		s.recordRefusal(context.WithoutCancel(ctx), call, draft)
 	}
+}
+
+// credential matches one that was put in the wrong place.
+var credential = regexp.MustCompile(`bh[a-z]_[0-9a-z]{20,}|eyJ[\w.-]{20,}`)
+
+func redact(said string) string {
+	return text.Clip(credential.ReplaceAllString(said, "(a credential)"), 512)
 }
 
 func (s *Service) recordRefusal(ctx context.Context, call Call, draft evidence.Draft) {

@@ -19,6 +19,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
+	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
 )
 
 var live = sdk.SessionFilter{States: []string{sdk.StateStarting, sdk.StateRunning}}
@@ -94,6 +95,7 @@ func TestCancelACreateAtEachStep(t *testing.T) {
 	for finished := false; !finished; steps++ {
 		ctx, cancel := context.WithCancel(t.Context())
 		name, passed := sandbox.Name{TenantID: ids.New("ten"), ID: ids.New("ses")}, 0
+		sink := must(trace.Listen(trace.Config{Socket: runtime.TraceSocket(name.ID), Record: func(wire.Record) {}, Ended: func() {}}))(t)
 		_, err := runtime.Create(ctx, sandbox.Spec{
 			Name: name, Image: image, Limits: wire.Limits{MilliCPUs: 1000, MemoryMiB: 128, DiskMiB: 16, Processes: 32},
 			OnStep: func(string) {
@@ -102,11 +104,12 @@ func TestCancelACreateAtEachStep(t *testing.T) {
 				}
 			},
 		})
+		cancel()
+		require.NoError(t, runtime.Destroy(t.Context(), name))
 		if finished = err == nil; !finished {
 			require.ErrorIs(t, err, context.Canceled)
 		}
-		cancel()
-		require.NoError(t, runtime.Destroy(t.Context(), name))
+		sink.Close()
 		requireNoTraces(t, dev.Dev, name.ID)
 	}
 	assert.Greater(t, steps, 8)

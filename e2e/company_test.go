@@ -32,7 +32,13 @@ func newCompany(t *testing.T, dev *devproc.Dev, quota sdk.Quota) *company {
 	t.Helper()
 	c := &company{t: t, dev: dev, operator: dev.Client.WithToken(dev.AdminToken), ownerToken: strangerToken(t, dev, time.Hour)}
 	c.Tenant = must(c.operator.CreateTenant(t.Context(), sdk.TenantRequest{Name: "company-" + rand.Text(), Quota: quota}))(t)
-	t.Cleanup(func() { _ = c.operator.DeleteTenant(context.Background(), c.ID) })
+	t.Cleanup(func() {
+		holds, _ := sdk.Collect(c.owner.ListHolds(context.Background()))
+		for _, hold := range holds {
+			_ = c.owner.ReleaseHold(context.Background(), hold.ID)
+		}
+		_ = c.operator.DeleteTenant(context.Background(), c.ID)
+	})
 	c.owner, c.backend = dev.Client.WithToken(c.ownerToken), dev.Client.WithToken(c.APIKey)
 	must(c.owner.AcceptInvitation(t.Context(), c.OwnerInvitation))(t)
 	return c

@@ -71,18 +71,14 @@ func (d *deployment) crashAndRestart(t *testing.T) {
 
 // makeRuntime puts a script in front of the real runsc that can hold up a step.
 func (d *deployment) makeRuntime(t *testing.T) {
-	built, dir := d.Layout().Runtime, filepath.Join(d.Dir, "runtime")
-	require.NoError(t, os.Mkdir(dir, 0o755))
-	for _, path := range []string{built.Guest(), built.Shim(), built.BaseImage(), filepath.Join(filepath.Dir(built.Runsc()), "gvisor-bin")} {
-		require.NoError(t, os.Symlink(path, filepath.Join(dir, filepath.Base(path))))
-	}
+	built := d.Layout().Runtime
 	script := fmt.Sprintf(`#!/bin/sh
 if [ -e %[1]s ] && read -r step <%[1]s; then
   case " $* " in *" $step "*) rm %[1]s; for i in $(seq 1200); do sleep 0.1; done ;; esac
 fi
 exec %[2]s "$@"
 `, shellword.Quote(d.stallFile()), shellword.Quote(built.Runsc()))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "runsc"), []byte(script), 0o755))
+	require.NoError(t, d.WrapRunsc(script))
 }
 
 func (d *deployment) stallFile() string { return filepath.Join(d.Dir, "stall") }

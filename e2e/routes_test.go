@@ -24,6 +24,7 @@ const (
 	doers     = "owner developer account token"
 	planners  = "owner developer account"
 	counters  = "owner developer auditor account"
+	witnesses = "owner developer approver auditor account"
 	overseers = "owner auditor"
 	owners    = "owner"
 	operators = "operator"
@@ -117,6 +118,36 @@ var routeTable = map[string]expectation{
 	"get-usage-csv": {call: "/v1/usage/csv", allowed: counters, status: 200},
 	"usage-feed":    {call: "/v1/usage/feed", allowed: counters, status: 200},
 
+	"search-events":       {call: "/v1/events", allowed: witnesses, status: 200},
+	"list-events":         {call: onSession + "/events", allowed: witnesses, status: 200},
+	"report-events":       {call: onSession + `/events {"events":[{"type":"prompt"}]}`, allowed: doers, status: 204},
+	"get-event":           {call: "/v1/events/0", allowed: witnesses, status: 200},
+	"get-event-content":   {call: "/v1/events/0/content", allowed: witnesses, status: 404},
+	"stream-events":       {call: "/v1/events/stream", allowed: witnesses, status: 200},
+	"export-events":       {call: "/v1/events/export?format=csv", allowed: witnesses, status: 200},
+	"get-recording":       {call: onProcess + "/recording", allowed: witnesses, status: 200},
+	"get-checkpoint":      {call: "/v1/evidence/checkpoint", allowed: witnesses, status: 200},
+	"prove-inclusion":     {call: "/v1/evidence/inclusion?index=0&size=1", allowed: witnesses, status: 200},
+	"prove-consistency":   {call: "/v1/evidence/consistency?earlier_size=1&size=2", allowed: witnesses, status: 200},
+	"list-signing-keys":   {call: "/v1/evidence/keys", allowed: witnesses, status: 200},
+	"rotate-signing-key":  {call: "/v1/evidence/keys", allowed: owners, status: 201},
+	"export-evidence":     {call: "/v1/evidence/export?session_id=<session>", allowed: witnesses, status: 200},
+	"get-retention":       {call: "/v1/evidence/retention", allowed: witnesses, status: 200},
+	"set-retention":       {call: `/v1/evidence/retention {"seconds":0}`, allowed: owners, status: 200},
+	"place-hold":          {call: `/v1/evidence/holds {"session_id":"<session>","reason":"r"}`, allowed: overseers, status: 201},
+	"list-holds":          {call: "/v1/evidence/holds", allowed: witnesses, status: 200},
+	"release-hold":        {call: "/v1/evidence/holds/<hold>", allowed: owners, status: 204},
+	"list-findings":       {call: "/v1/findings", allowed: witnesses, status: 200},
+	"acknowledge-finding": {call: "/v1/findings/<finding>/acknowledge {}", allowed: overseers, status: 200},
+	"create-webhook":      {call: `/v1/webhooks {"url":"https://` + debugAddress + `"}`, allowed: owners, status: 400},
+	"list-webhooks":       {call: "/v1/webhooks", allowed: owners, status: 200},
+	"delete-webhook":      {call: "/v1/webhooks/a", allowed: owners, status: 404},
+	"create-artifact":     {call: onSession + `/artifacts {"path":".bashrc"}`, allowed: doers, status: 201},
+	"list-artifacts":      {call: "/v1/artifacts", allowed: readers, status: 200},
+	"get-artifact":        {call: "/v1/artifacts/<artifact>", allowed: readers, status: 200},
+	"read-artifact":       {call: "/v1/artifacts/<artifact>/content", allowed: readers, status: 200},
+	"delete-artifact":     {call: "/v1/artifacts/<free artifact>", allowed: owners, status: 204},
+
 	"create-tenant":     {call: `/v1/tenants {"name":"made-by-the-route-test"}`, allowed: operators, status: 201},
 	"list-tenants":      {call: "/v1/tenants", allowed: operators, status: 200},
 	"get-tenant":        {call: "/v1/tenants/<tenant>", allowed: operators, status: 200},
@@ -166,6 +197,7 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 	require.ElementsMatch(t, slices.Collect(maps.Keys(routes)), slices.Collect(maps.Keys(routeTable)), "every route needs a row")
 
 	ctx, home, rival := t.Context(), newCompany(t, shared, sdk.Quota{}), newCompany(t, shared, sdk.Quota{})
+	bystander := newCompany(t, shared, sdk.Quota{})
 	defer home.operator.DeleteTenant(ctx, "made-by-the-route-test") //nolint:errcheck // clean-up
 	task := must(home.backend.CreateTask(ctx, sdk.TaskRequest{Purpose: "routes"}))(t)
 	mint := func(by *sdk.Client, ttl int64) *sdk.TaskToken {
@@ -192,6 +224,12 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 		"<member>":  func() string { _, id := home.hire(sdk.RoleDeveloper); return id },
 		"<account>": func() string { return home.account(sdk.AccountSettings{}).AccountID },
 		"<key>":     func() string { return home.account(sdk.AccountSettings{}).ID },
+		"<hold>": func() string {
+			return must(home.owner.PlaceHold(ctx, sdk.HoldRequest{SessionID: b.ID, Reason: "r"}))(t).ID
+		},
+		"<finding>":       func() string { b.try("cat /etc/shadow"); return b.findings()[0].ID },
+		"<artifact>":      func() string { return b.artifact(".bashrc").ID },
+		"<free artifact>": func() string { return newBoxOn(t, home.backend, sdk.SessionRequest{}).artifact(".bashrc").ID },
 		"<invitation>": func() string {
 			return must(home.owner.Invite(ctx, sdk.InvitationRequest{Roles: []string{sdk.RoleAuditor}}))(t).ID
 		},
@@ -217,6 +255,10 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 			unknownStatus, unknownReply := attempt(t, method, unknown, rival.ownerToken, "")
 			assert.Contains(t, []int{403, 404}, status, "%s by another tenant", id)
 			assert.Equal(t, []any{unknownStatus, unknownReply}, []any{status, reply}, "%s by another tenant", id)
+		}
+		if strings.HasPrefix(call, "/v1/events") {
+			// The rival's own evidence holds the IDs that it has tried.
+			_, reply = attempt(t, method, call, bystander.ownerToken, "")
 		}
 		assert.NotRegexp(t, strings.Join([]string{home.ID, task.ID, b.ID, task.OwnerID}, "|"), reply, "%s by another tenant", id)
 		if !strings.HasPrefix(call, "/v1/me") || strings.HasPrefix(call, "/v1/members") {

@@ -94,7 +94,13 @@ func (e *Export) Close() {
 
 func (e *Export) gather(ctx context.Context) error {
 	for {
-		tree, err := view(ctx, e.log, e.tenantID, func(h *head) (tlog.Tree, error) { return h.frontier.Tree(), nil })
+		tree, err := withKey(ctx, e.log, e.tenantID, func(h *head, _ *signingKey) (tlog.Tree, error) {
+			counted, err := h.tally(cmp.Or(e.scope.SessionID, e.scope.TaskID))
+			if e.manifest.Counted = counted.Records; counted.altered {
+				e.manifest.Counted = 0
+			}
+			return h.frontier.Tree(), err
+		})
 		erasedBefore := slices.Clone(e.erased)
 		for err == nil && e.covered < tree.N {
 			err = cmp.Or(e.gatherPage(ctx, tree.N), context.Cause(ctx))
@@ -137,24 +143,26 @@ func (e *Export) gatherPage(ctx context.Context, size int64) error {
 func (e *Export) nextRows(h *head, size int64) (rows []record, end int64, err error) {
 	clauses, partial := h.conditions(sdk.RecordFilter{SessionID: e.scope.SessionID, TaskID: e.scope.TaskID})
 	list := func(end int64, clauses ...store.Clause) ([]record, int64, error) {
-		rows, err := store.List[record](h.tx, append(clauses,
-			store.Where("position >= ? AND position < ?", e.covered, end), store.OrderBy("position"), store.Limit(readRows))...)
-		if len(rows) == readRows {
-			end = rows[readRows-1].Position + 1
+		rows, all, err := h.rows(readRows, store.OrderBy("position"), append(clauses, store.Where("position >= ? AND position < ?", e.covered, end))...)
+		if !all && len(rows) > 0 {
+			end = rows[len(rows)-1].Position + 1
 		}
 		return rows, end, err
 	}
 	if rows, end, err = list(size, clauses...); err != nil || !partial {
 		return rows, end, err
 	}
-	erasures, end, err := list(end, store.Where("type = 'evidence.erase'"))
-	rows = slices.DeleteFunc(rows, func(row record) bool { return row.Position >= end })
 	erased := slices.Clone(e.erased)
 	for _, row := range rows {
 		if len(row.Payload) == 0 {
 			erased = proof.Extend(erased, row.Position)
 		}
 	}
+	if erased == nil {
+		return rows, end, nil
+	}
+	erasures, end, err := list(end, store.Where("type = 'evidence.erase' AND position > ?", erased[0].First))
+	rows = slices.DeleteFunc(rows, func(row record) bool { return row.Position >= end })
 	for _, row := range erasures {
 		if overlap(decode(row, row.Leaf, nil).Erases, erased) {
 			rows = append(rows, row)

@@ -123,6 +123,22 @@ func (l *Log) Note(tx *store.Tx, draft Draft) {
 	}
 }
 
+// Mention is Note outside a transaction. It waits just long enough that the record
+// mostly comes before the action's consequences.
+func (l *Log) Mention(ctx context.Context, tenantID string, draft Draft) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if l.Record(context.WithoutCancel(ctx), tenantID, draft) != nil {
+			l.Later(tenantID, draft)
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(50 * time.Millisecond):
+	}
+}
+
 // Later keeps records in memory until they can be written.
 func (l *Log) Later(tenantID string, drafts ...Draft) {
 	l.mu.Lock()

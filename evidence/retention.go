@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sort"
+	"strings"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/proof"
@@ -17,7 +18,9 @@ import (
 const (
 	// sweepRows is how many records one transaction erases.
 	sweepRows = 1000
-	maxHolds  = 1000
+	// sweepsAtOnce is how many of those a tenant gets before the next has its turn.
+	sweepsAtOnce = 50
+	maxHolds     = 1000
 )
 
 // hold has no cascade from its tenant, so a tenant under one cannot be deleted.
@@ -101,14 +104,15 @@ func (l *Log) SetRetention(tx *store.Tx, seconds int64) (*sdk.Retention, error) 
 	return &sdk.Retention{Seconds: sdk.Seconds(l.retentionOf(h.logRow))}, store.Write(tx, &h.logRow, "retention_seconds")
 }
 
+// applyRetention spares a suspended tenant, where nobody can place a hold.
 func (l *Log) applyRetention(ctx context.Context) error {
 	due, err := store.View(ctx, l.DB, store.Platform, func(tx *store.Tx) ([]logRow, error) {
-		return store.List[logRow](tx, store.Where(`EXISTS (SELECT 1 FROM records WHERE records.tenant_id = logs.tenant_id
+		return store.List[logRow](tx, store.Where(`tenant_id IN (SELECT id FROM tenants WHERE state = 'active') AND EXISTS (SELECT 1 FROM records WHERE records.tenant_id = logs.tenant_id
 			AND position = swept AND records.logged < ? - CASE retention_seconds WHEN 0 THEN ? ELSE retention_seconds * 1000000 END)`,
 			time.Now().UnixMicro(), l.Retention.Microseconds()))
 	})
 	for _, row := range due {
-		for more := true; more && ctx.Err() == nil; {
+		for round, more := 0, true; more && round < sweepsAtOnce && ctx.Err() == nil; round++ {
 			var failed error
 			more, failed = store.Commit(ctx, l.DB, store.Tenant(row.TenantID), l.sweep)
 			more, err = more && failed == nil, cmp.Or(err, failed)
@@ -152,6 +156,7 @@ func (l *Log) erase(tx *store.Tx, rows []erasable, cause string, actor *sdk.Acto
 		switch {
 		// An erasure has nothing to hide, and erasing it would need another without end.
 		case row.Erased || row.Type == sdk.RecordErase:
+		case len(holds) > 0 && strings.HasPrefix(row.Type, "hold."):
 		case slices.ContainsFunc(holds, func(h hold) bool { return h.covers(row) }):
 			held = true
 		default:

@@ -24,8 +24,8 @@ const (
 	// textRows is how many it decrypts to look for text.
 	textRows  = 10_000
 	pageBytes = 8 << 20
-	// readRows bounds what is in memory before pageBytes is looked at.
-	readRows = 250
+	readRows  = 250
+	readBytes = 2 << 20
 )
 
 // Found is a page of records, each with its inline content.
@@ -44,6 +44,8 @@ type Query struct {
 	// Size, if it is set, leaves out what was added once the log had that size.
 	Size  int64
 	Limit int
+	// Bytes ends a page once it holds this much. The default is pageBytes.
+	Bytes int
 	// Unflushed leaves out what is not sequenced yet.
 	Unflushed bool
 }
@@ -92,19 +94,19 @@ func (h *head) search(query Query, first, last int64) (*Found, error) {
 	if !indexed && last-first >= window {
 		stop = at + step*(window-1)
 	}
+	query.Bytes = cmp.Or(query.Bytes, pageBytes)
 	found, needles := &Found{Reached: at - step}, needlesOf(query.Text)
-	for looked, bytes := 0, 0; (stop-found.Reached)*step > 0 && len(found.Records) < query.Limit && looked < textRows && bytes < pageBytes; {
+	for looked, bytes := 0, 0; (stop-found.Reached)*step > 0 && len(found.Records) < query.Limit && looked < textRows && bytes < query.Bytes; {
 		from, size := found.Reached+step, min(query.Limit-len(found.Records)+1, readRows)
 		if needles != nil {
 			size = readRows
 		}
-		rows, err := store.List[record](h.tx, append(clauses, order, store.Limit(size),
-			store.Where("position BETWEEN ? AND ?", min(from, stop), max(from, stop)))...)
+		rows, all, err := h.rows(size, order, append(clauses, store.Where("position BETWEEN ? AND ?", min(from, stop), max(from, stop)))...)
 		if err != nil {
 			return nil, err
 		}
 		for _, row := range rows {
-			if len(found.Records) == query.Limit || bytes >= pageBytes {
+			if len(found.Records) == query.Limit || bytes >= query.Bytes {
 				found.More = true
 				return found, nil
 			}
@@ -113,7 +115,7 @@ func (h *head) search(query Query, first, last int64) (*Found, error) {
 				found.Records, bytes = append(found.Records, decode(row, line, content)), bytes+len(line)+len(content)
 			}
 		}
-		if len(rows) < size {
+		if all {
 			found.Reached = stop
 		}
 	}
@@ -121,9 +123,24 @@ func (h *head) search(query Query, first, last int64) (*Found, error) {
 	return found, nil
 }
 
+// rows reads up to limit rows, or fewer if they are large, and says whether those are all.
+func (h *head) rows(limit int, order store.Clause, clauses ...store.Clause) (rows []record, all bool, err error) {
+	type sized struct{ Position, Bytes int64 }
+	sizes, err := store.Aggregate[record, []sized](h.tx, "position, COALESCE(LENGTH(payload), 0) + COALESCE(LENGTH(content), 0) AS bytes",
+		append(clauses, order, store.Limit(limit))...)
+	var positions []int64
+	for i, bytes := 0, int64(0); i < len(sizes) && bytes < readBytes; i++ {
+		positions, bytes = append(positions, sizes[i].Position), bytes+sizes[i].Bytes
+	}
+	if err == nil && positions != nil {
+		rows, err = store.List[record](h.tx, store.Where("position IN ?", positions), order)
+	}
+	return rows, len(positions) == len(sizes) && len(sizes) < limit, err
+}
+
 // conditions spells out each partial index's own condition, or it would not be used.
 func (h *head) conditions(f sdk.RecordFilter) (clauses []store.Clause, indexed bool) {
-	const sessions = "session_id IN (SELECT session_id FROM session_logs WHERE tenant_id = ? AND "
+	const sessions = "session_id IN (SELECT id FROM tallies WHERE tenant_id = ? AND "
 	clauses = []store.Clause{
 		store.If(f.SessionID != "", store.Where("session_id = ? AND session_id <> ''", f.SessionID)),
 		store.If(f.TaskID != "", store.Where("task_id = ? AND task_id <> ''", f.TaskID)),
@@ -135,8 +152,8 @@ func (h *head) conditions(f sdk.RecordFilter) (clauses []store.Clause, indexed b
 		store.If(f.ActorID != "", store.Where("actor_id = ?", f.ActorID)),
 		store.If(!f.Since.IsZero(), store.Where("happened >= ?", f.Since.UnixMicro())),
 		store.If(!f.Until.IsZero(), store.Where("happened < ?", f.Until.UnixMicro())),
-		store.If(f.Image != "", store.Where(sessions+"image = ?)", h.TenantID, f.Image)),
-		store.If(f.Policy != "", store.Where("policy = ? OR "+sessions+"policy = ?)", f.Policy, h.TenantID, f.Policy)),
+		store.If(f.Image != "", store.Where(sessions+"image = ? AND image <> '')", h.TenantID, f.Image)),
+		store.If(f.Policy != "", store.Where("policy = ? OR "+sessions+"policy = ? AND policy <> '')", f.Policy, h.TenantID, f.Policy)),
 		store.If(len(f.Types) > 0, store.Where("type IN ?", typesIn(f.Types))),
 	}
 	return slices.Clip(clauses), cmp.Or(f.SessionID, f.TaskID, f.Destination, f.Secret) != "" || f.Outcome == sdk.OutcomeDenied

@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -34,13 +36,6 @@ type record struct {
 	Leaf, Payload, Content          []byte
 }
 
-type sessionLog struct {
-	store.Owned
-	SessionID     string `gorm:"primaryKey"`
-	Records       int64
-	Image, Policy string
-}
-
 func (l *Log) wakeSequencer() {
 	select {
 	case l.wake <- struct{}{}:
@@ -50,30 +45,28 @@ func (l *Log) wakeSequencer() {
 
 // runSequencer gives each tenant one turn a round, so that a flood delays only its own records.
 func (l *Log) runSequencer(ctx context.Context) {
-	for pause := gather; ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
-		waiting, err := store.View(ctx, l.DB, store.Platform, func(tx *store.Tx) ([]string, error) {
-			return store.Aggregate[pendingBatch, []string](tx, "DISTINCT tenant_id")
-		})
-		backlog := false
-		for _, tenantID := range waiting {
-			more, failed := l.takeTurn(ctx, tenantID)
-			backlog, err = backlog || more, errors.Join(err, failed)
-		}
-		if pause = gather; backlog {
-			pause = 0
-		} else if err != nil && ctx.Err() == nil {
-			l.Log.Error("cannot sequence evidence", "error", err)
-			pause = 5 * time.Second
-		} else {
+	// resting holds the tenants whose last turn failed, so that they delay no other.
+	resting := map[string]time.Time{}
+	const rest = 5 * time.Second
+	for backlog := false; ctx.Err() == nil; {
+		if !backlog {
 			select {
 			case <-l.wake:
-			case <-time.After(5 * time.Second): // for what another server left
+				time.Sleep(gather)
+			case <-time.After(rest): // for what a crash or another server left
 			case <-ctx.Done():
+			}
+		}
+		waiting, _ := store.View(ctx, l.DB, store.Platform, func(tx *store.Tx) ([]string, error) {
+			return store.Aggregate[pendingBatch, []string](tx, "DISTINCT tenant_id")
+		})
+		maps.DeleteFunc(resting, func(_ string, since time.Time) bool { return time.Since(since) > rest })
+		backlog = false
+		for _, tenantID := range slices.DeleteFunc(waiting, func(id string) bool { return !resting[id].IsZero() }) {
+			more, err := l.takeTurn(ctx, tenantID)
+			if backlog = backlog || more; err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrNotFound) {
+				l.Log.Error("cannot sequence evidence", "tenant", tenantID, "error", err)
+				resting[tenantID] = time.Now()
 			}
 		}
 	}
@@ -98,8 +91,8 @@ func (l *Log) Flush(ctx context.Context, tenantID string) error {
 // turn is one transaction of the sequencer.
 type turn struct {
 	*head
-	sessions map[string]*sessionLog
-	hashes   []tlog.Hash
+	tallies map[string]*tally
+	hashes  []tlog.Hash
 }
 
 func (l *Log) takeTurn(ctx context.Context, tenantID string) (more bool, err error) {
@@ -112,14 +105,14 @@ func (l *Log) takeTurn(ctx context.Context, tenantID string) (more bool, err err
 		if drafts, more, err = locked.takePending(); len(drafts) == 0 || err != nil {
 			return err
 		}
-		t := &turn{head: locked, sessions: map[string]*sessionLog{}}
+		t := &turn{head: locked, tallies: map[string]*tally{}}
 		t.Logged = max(t.Logged, time.Now().UnixMicro())
 		if err := t.add(drafts); err != nil {
 			return err
 		}
 		findings, err := raiseFindings(tx, drafts)
 		tx.OnCommit(func() { l.announce(tenantID) })
-		return cmp.Or(err, t.add(findings), t.finish())
+		return cmp.Or(err, t.add(findings), t.storeTallies(), t.grow(t.hashes))
 	})
 	return more && err == nil, err
 }
@@ -186,32 +179,3 @@ func (t *turn) add(drafts []Draft) error {
 
 func payloadLabel(index int64) string { return "payload " + strconv.FormatInt(index, 10) }
 func contentLabel(index int64) string { return "content " + strconv.FormatInt(index, 10) }
-
-// number gives a record its place among its session's.
-func (t *turn) number(d *Draft) error {
-	if d.SessionID == "" {
-		return nil
-	}
-	own := t.sessions[d.SessionID]
-	if own == nil {
-		stored, err := store.Maybe[sessionLog](t.tx, store.Where("session_id = ?", d.SessionID))
-		if err != nil {
-			return err
-		}
-		own = cmp.Or(stored, &sessionLog{SessionID: d.SessionID})
-		t.sessions[d.SessionID] = own
-	}
-	own.Records++
-	d.Sequence, own.Image, own.Policy = own.Records, cmp.Or(own.Image, d.Image), cmp.Or(own.Policy, d.Policy)
-	if d.Type == sdk.RecordSessionSeal {
-		d.Count = own.Records
-	}
-	return nil
-}
-
-func (t *turn) finish() (err error) {
-	for _, own := range t.sessions {
-		err = cmp.Or(err, store.Upsert(t.tx, own, store.Set{"records": own.Records, "image": own.Image, "policy": own.Policy}))
-	}
-	return cmp.Or(err, t.grow(t.hashes))
-}

@@ -77,7 +77,17 @@ func (t *timings) sample(ctx context.Context, s subject) (err error) {
 	return nil
 }
 
-func measure(ctx context.Context, results *report, ours, bare subject, dev *devproc.Dev) error {
+func measureSessions(ctx context.Context, results *report, dev *devproc.Dev) error {
+	if err := dev.Start(); err != nil {
+		return err
+	}
+	bare, err := newBare(ctx, dev.Layout())
+	if err != nil {
+		return err
+	}
+	defer bare.close()
+	ours := governed{dev.Client}
+
 	// The two take turns, so that noise on the machine reaches both alike.
 	var our, their timings
 	for range starts {

@@ -13,7 +13,7 @@ type Quota struct {
 	MaxCPUs           *float64 `json:"max_cpus,omitempty" minimum:"0" doc:"Of all sessions at once"`
 	MaxMemoryMiB      *int64   `json:"max_memory_mib,omitempty" minimum:"0" doc:"Of all sessions at once"`
 	MaxDiskMiB        *int64   `json:"max_disk_mib,omitempty" minimum:"0" doc:"Of all sessions at once"`
-	MaxStoredBytes    *int64   `json:"max_stored_bytes,omitempty" minimum:"0" doc:"Commands and their output, while they are kept"`
+	MaxStoredBytes    *int64   `json:"max_stored_bytes,omitempty" minimum:"0" doc:"Artifacts, and commands with their output, while they are kept"`
 	MaxSessionSeconds *int64   `json:"max_session_seconds,omitempty" minimum:"0" doc:"One session's whole life, extensions included"`
 	CreatesPerMinute  *int64   `json:"creates_per_minute,omitempty" minimum:"0" doc:"Sessions"`
 	RequestsPerMinute *int64   `json:"requests_per_minute,omitempty" minimum:"0" doc:"Calls of the API"`

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -105,7 +106,7 @@ func exportEvents(x exchange, in *struct {
 		x.sendAttachment("text/csv; charset=utf-8", "events.csv", func(w io.Writer) error { return writeEventsCSV(w, records) })
 	default:
 		x.sendAttachment(linesType, "events.ocsf.jsonl", func(w io.Writer) error {
-			encoder := json.NewEncoder(w)
+			encoder := json.NewEncoder(text.JSONWriter{Writer: w})
 			for record, err := range records {
 				if err == nil {
 					err = encoder.Encode(render.OCSF(x.caller.TenantID, record))

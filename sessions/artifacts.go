@@ -44,7 +44,7 @@ func (s *Service) CreateArtifact(ctx context.Context, caller *tenants.Caller, se
 	if err != nil {
 		return nil, err
 	}
-	room, err := store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (int64, error) { return roomToStore(tx, row) })
+	room, err := store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (int64, error) { return roomForArtifacts(tx, row) })
 	if err != nil {
 		return nil, err
 	}
@@ -65,8 +65,8 @@ func (s *Service) CreateArtifact(ctx context.Context, caller *tenants.Caller, se
 	fresh.SessionID, fresh.Holder, fresh.Digest, fresh.Size, fresh.BlobID = row.ID, row.Holder, staged.Digest, staged.Size, staged.BlobID
 	return store.Show(store.Commit(ctx, s.DB, row.scope(), func(tx *store.Tx) (*artifact, error) {
 		fits := s.fitStored(tx, row, fresh.Size)
-		if fits == nil && fresh.Size > room {
-			fits = problem.New(sdk.CodeConflict, "the quota on stored bytes changed during the transfer; try again")
+		if left, err := roomForArtifacts(tx, row); fits == nil && (err != nil || fresh.Size > min(room, left)) {
+			fits = cmp.Or(err, error(problem.New(sdk.CodeTooLarge, "a session's artifacts can come to no more than its disk_mib, %d MiB", row.Limits.DiskMiB)))
 		}
 		return store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, []any{sessionID, request}, func() (*artifact, error) {
 			deed := row.deed(caller, sdk.RecordArtifact, map[string]string{"id": fresh.ID, "path": request.Path}).With(staged)

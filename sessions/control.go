@@ -48,11 +48,11 @@ func (s *Service) Signal(ctx context.Context, caller *tenants.Caller, ref Proces
 		return err
 	}
 	deed := command.deed(caller, sdk.RecordCommandSignal, sdk.CommandControl{ProcessID: ref.ProcessID, Signal: text.Clip(name, 32)})
-	// A kill does not wait for its record. Any other signal can make a program do more.
-	if err := s.Evidence.Record(ctx, command.TenantID, deed); err != nil && name != "SIGKILL" {
+	// Any signal but a kill can make a program do more.
+	if name == "SIGKILL" {
+		s.Evidence.Mention(ctx, command.TenantID, deed)
+	} else if err := s.Evidence.Record(ctx, command.TenantID, deed); err != nil {
 		return err
-	} else if err != nil {
-		s.Evidence.Later(command.TenantID, deed)
 	}
 	return command.call(ctx, "/signal", wire.Signal{Name: name})
 }

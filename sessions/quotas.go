@@ -83,10 +83,13 @@ func storageQuotas(tx *store.Tx, row *session) ([]tenants.Applied, error) {
 	return slices.DeleteFunc(quotas, func(quota tenants.Applied) bool { return quota.MaxStoredBytes == nil }), err
 }
 
-// roomToStore is how many more bytes would fit at this moment.
-func roomToStore(tx *store.Tx, row *session) (int64, error) {
-	room := int64(1 << 62)
+// roomForArtifacts is how many more bytes would fit at this moment. With no quota,
+// a session's artifacts may still come to no more than its disk.
+func roomForArtifacts(tx *store.Tx, row *session) (int64, error) {
+	taken, errTaken := store.Aggregate[artifact, int64](tx, "COALESCE(SUM(size), 0)", inSession(row.ID))
+	room := max(row.Limits.DiskMiB<<20-taken, 0)
 	quotas, err := storageQuotas(tx, row)
+	err = cmp.Or(errTaken, err)
 	for _, quota := range quotas {
 		stored, failed := storedUnder(tx, quota)
 		room, err = min(room, max(*quota.MaxStoredBytes-stored, 0)), cmp.Or(err, failed)

@@ -64,10 +64,10 @@ func (s *Service) appendWith(tx *store.Tx, row *session, draft evidence.Draft, c
 }
 
 // Place fills in the session and task that a refused call was about, as far as
-// they are the tenant's own.
+// they are the tenant's own. A token's refusals stay in its own task.
 func (s *Service) Place(tx *store.Tx, draft *evidence.Draft, sessionID, taskID string) error {
 	if ids.Valid(sessionID) {
-		if row, err := store.Maybe[session](tx, store.ByID(sessionID)); row != nil || err != nil {
+		if row, err := store.Maybe[session](tx, store.ByID(sessionID), store.If(taskID != "", inTask(taskID))); row != nil || err != nil {
 			row = cmp.Or(row, &session{})
 			draft.SessionID, draft.TaskID, draft.Purpose, draft.Customer = row.ID, row.TaskID, row.Purpose, row.Customer
 			return err

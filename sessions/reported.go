@@ -5,6 +5,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -13,7 +16,11 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
-const maxReported = 1 << 20
+const (
+	maxReported = 1 << 20
+	// maxDepth is far below where a reader's JSON parser gives up on the whole page.
+	maxDepth = 64
+)
 
 // Report appends an agent framework's own account to a session's evidence. It may
 // come after the session's end.
@@ -25,7 +32,11 @@ func (s *Service) Report(ctx context.Context, caller *tenants.Caller, sessionID 
 	var drafts []evidence.Draft
 	var size int64
 	for i, event := range report.Events {
-		draft := row.draft("agent."+event.Type, sdk.OutcomeUnknown, plainly(event))
+		var depth int
+		if event.Data, depth = plainly(event.Data); depth > maxDepth {
+			return problem.Invalid(fmt.Sprintf("events[%d].data", i), "is nested more than %d deep", maxDepth)
+		}
+		draft := row.draft("agent."+event.Type, sdk.OutcomeUnknown, event)
 		if len(draft.Detail) > maxReported {
 			return problem.New(sdk.CodeTooLarge, "events[%d] is %d bytes, over the limit of %d", i, len(draft.Detail), maxReported)
 		}
@@ -44,13 +55,25 @@ func (s *Service) Report(ctx context.Context, caller *tenants.Caller, sessionID 
 	})
 }
 
-// plainly encodes the event's data afresh, so that a search finds its text
-// whichever way the client escaped it.
-func plainly(event sdk.Reported) sdk.Reported {
-	var data any
-	decoder := json.NewDecoder(bytes.NewReader(event.Data))
-	if decoder.UseNumber(); decoder.Decode(&data) == nil {
-		event.Data, _ = json.Marshal(data)
+// plainly encodes data afresh, so that a search finds its text whichever way the
+// client escaped it.
+func plainly(data json.RawMessage) (_ json.RawMessage, depth int) {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if decoder.UseNumber(); decoder.Decode(&value) != nil {
+		return nil, 0
 	}
-	return event
+	data, _ = json.Marshal(value)
+	return data, depthOf(value)
+}
+
+func depthOf(value any) (depth int) {
+	children, _ := value.([]any)
+	if object, ok := value.(map[string]any); ok {
+		children = slices.Collect(maps.Values(object))
+	}
+	for _, child := range children {
+		depth = max(depth, 1+depthOf(child))
+	}
+	return depth
 }

@@ -65,7 +65,10 @@ func (s *Service) TakeReport(ctx context.Context, workerID string, report wire.R
 	if row, err = s.observe(ctx, row, report.Seen); err != nil || !report.Last {
 		return err
 	}
-	_, err = s.change(ctx, row, s.seal)
+	// A worker that lost the sandbox may have lost the end of its spool too.
+	_, err = s.change(ctx, row, func(tx *store.Tx, row *session) error {
+		return s.seal(tx, row, report.Seen.End.Reason != wire.EndWorkerLost)
+	})
 	return err
 }
 
@@ -122,12 +125,16 @@ func (s *session) gap(count int64, cause, what string) evidence.Draft {
 }
 
 // seal closes the account of an ended session, whose row is locked.
-func (s *Service) seal(tx *store.Tx, row *session) error {
+func (s *Service) seal(tx *store.Tx, row *session, complete bool) error {
 	if row.Sealed || row.live() {
 		return nil
 	}
+	var last []evidence.Draft
+	if !complete && row.StartedAt != nil {
+		last = append(last, row.gap(0, wire.GapWorkerLost, "whatever the worker had not shipped"))
+	}
 	row.Sealed = true
-	return cmp.Or(store.Write(tx, row, "sealed"), s.Evidence.Append(tx, row.draft(sdk.RecordSessionSeal, sdk.OutcomeSucceeded, nil)))
+	return cmp.Or(store.Write(tx, row, "sealed"), s.Evidence.Append(tx, append(last, row.draft(sdk.RecordSessionSeal, sdk.OutcomeSucceeded, nil))...))
 }
 
 // sealAbandoned seals the sessions whose worker never sent its last report.
@@ -135,12 +142,7 @@ func (s *Service) sealAbandoned(ctx context.Context) error {
 	rows, err := s.listRows(ctx, store.Platform, store.Limit(1000), store.Where(
 		"NOT sealed AND ended_at < ? AND id NOT IN (SELECT session_id FROM reservations)", store.Now().Add(-s.Scheduler.Lease)))
 	for i := range rows {
-		_, failed := s.change(ctx, &rows[i], func(tx *store.Tx, row *session) (err error) {
-			if !row.Sealed && row.StartedAt != nil {
-				err = s.Evidence.Append(tx, row.gap(0, wire.GapWorkerLost, "whatever the worker had not shipped"))
-			}
-			return cmp.Or(err, s.seal(tx, row))
-		})
+		_, failed := s.change(ctx, &rows[i], func(tx *store.Tx, row *session) error { return s.seal(tx, row, false) })
 		err = errors.Join(err, failed)
 	}
 	return err

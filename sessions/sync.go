@@ -28,7 +28,10 @@ func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRe
 		row := &held[i]
 		seen, reported := observed[row.ref()]
 		if reported {
-			if row, err = s.observe(ctx, row, seen); err != nil {
+			// A start that cannot be recorded fails by itself. It must not cost the worker its lease.
+			if current, err := s.observe(ctx, row, seen); err == nil {
+				row = current
+			} else if !sdk.HasCode(err, sdk.CodeNotRecorded) {
 				return reply, err
 			}
 		}

@@ -120,19 +120,24 @@ func (s *Service) GetAccount(ctx context.Context, caller *Caller, idOrName strin
 
 // ChangeAccount sets the settings that change holds.
 func (s *Service) ChangeAccount(ctx context.Context, caller *Caller, idOrName string, change sdk.AccountSettings) (*sdk.ServiceAccount, error) {
-	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "account.change", Request: change}, func(tx *store.Tx) (*sdk.ServiceAccount, error) {
+	deed := Change{Type: "account.change", Request: change, Narrows: new(false)}
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, deed, func(tx *store.Tx) (*sdk.ServiceAccount, error) {
 		account, err := findNamed[serviceAccount](tx, accountResource, idOrName)
 		if err := cmp.Or(err, checkAccount(tx, change)); err != nil {
 			return nil, err
 		}
+		was := account.Settings
 		account.apply(change)
+		now := account.Settings
+		*deed.Narrows = now.OwnerID == was.OwnerID && now.Tier == was.Tier &&
+			within(now.Scopes, was.Scopes) && within(now.Policies, was.Policies) && within(now.Secrets, was.Secrets)
 		return store.Show(account, store.Write(tx, account, "settings"))
 	})
 }
 
 // DeleteAccount deletes a service account with its keys and its quota.
 func (s *Service) DeleteAccount(ctx context.Context, caller *Caller, idOrName string) error {
-	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "account.delete", ID: idOrName}, func(tx *store.Tx) error {
+	return s.revoke(ctx, caller, "account.delete", idOrName, func(tx *store.Tx) error {
 		account, err := findNamed[serviceAccount](tx, accountResource, idOrName)
 		if err != nil {
 			return err

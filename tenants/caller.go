@@ -56,6 +56,11 @@ func outside(a, b []string) (item string, found bool) {
 	return "", false
 }
 
+func within(a, b []string) bool {
+	_, found := outside(a, b)
+	return !found
+}
+
 // Caller is who a request is from. It is shared between requests, and never changed.
 type Caller struct {
 	sdk.Me

@@ -31,6 +31,8 @@ func (c *Caller) Deed(kind string, detail any) evidence.Draft {
 // Change describes a change to a tenant, for its record. Request must hold no secret.
 type Change struct {
 	Type string `json:"-"`
+	// Narrows, once the change is made, says that it only took away. It then does not wait for its record.
+	Narrows *bool `json:"-"`
 	// ID and Name are of what was changed. They are taken from the result, if it has them.
 	ID      string `json:"id,omitempty"`
 	Name    string `json:"name,omitempty"`
@@ -53,20 +55,21 @@ func Administer[Result any](ctx context.Context, s *Service, caller *Caller, act
 		if result, err = work(tx); err != nil {
 			return err
 		}
-		return s.Evidence.Append(tx, caller.Deed(change.Type, change.of(result)))
+		deed := caller.Deed(change.Type, change.of(result))
+		if change.Narrows == nil || !*change.Narrows {
+			return s.Evidence.Append(tx, deed)
+		}
+		s.Evidence.Note(tx, deed)
+		return nil
 	})
 	return result, err
 }
 
-// Revoke is Administer for a change that only takes away, and so does not wait for its record.
-func (s *Service) Revoke(ctx context.Context, caller *Caller, action string, change Change, work func(*store.Tx) error) error {
-	return s.administer(ctx, caller, action, func(tx *store.Tx) error {
-		err := work(tx)
-		if err == nil {
-			s.Evidence.Note(tx, caller.Deed(change.Type, change))
-		}
-		return err
-	})
+// revoke is Administer for a change of access that only takes away.
+func (s *Service) revoke(ctx context.Context, caller *Caller, kind, id string, work func(*store.Tx) error) error {
+	_, err := Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: kind, ID: id, Narrows: new(true)},
+		func(tx *store.Tx) (struct{}, error) { return struct{}{}, work(tx) })
+	return err
 }
 
 func (s *Service) administer(ctx context.Context, caller *Caller, action string, work func(*store.Tx) error) error {

@@ -68,7 +68,7 @@ func (s *Service) ListInvitations(ctx context.Context, caller *Caller, paging st
 
 // RevokeInvitation withdraws an invitation.
 func (s *Service) RevokeInvitation(ctx context.Context, caller *Caller, id string) error {
-	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "invitation.revoke", ID: id}, func(tx *store.Tx) error { return remove[invitation](tx, "invitation", id) })
+	return s.revoke(ctx, caller, "invitation.revoke", id, func(tx *store.Tx) error { return remove[invitation](tx, "invitation", id) })
 }
 
 // Accept makes the caller a member of the invitation's tenant.

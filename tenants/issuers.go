@@ -178,7 +178,7 @@ func (s *Service) ListIssuers(ctx context.Context, caller *Caller, paging store.
 
 // DeleteIssuer stops all that an issuer vouched for.
 func (s *Service) DeleteIssuer(ctx context.Context, caller *Caller, idOrName string) error {
-	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "issuer.delete", ID: idOrName}, func(tx *store.Tx) error {
+	return s.revoke(ctx, caller, "issuer.delete", idOrName, func(tx *store.Tx) error {
 		old, err := findNamed[issuer](tx, "issuer", idOrName)
 		if err != nil {
 			return err

@@ -129,7 +129,7 @@ func (s *Service) ListKeys(ctx context.Context, caller *Caller, accountName stri
 
 // RevokeKey deletes a key, which also stops the task tokens that it minted.
 func (s *Service) RevokeKey(ctx context.Context, caller *Caller, id string) error {
-	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "key.revoke", ID: id}, func(tx *store.Tx) error { return remove[apiKey](tx, "key", id) })
+	return s.revoke(ctx, caller, "key.revoke", id, func(tx *store.Tx) error { return remove[apiKey](tx, "key", id) })
 }
 
 // Earliest returns the earlier of two times.

@@ -83,14 +83,18 @@ func (s *Service) ListMembers(ctx context.Context, caller *Caller, paging store.
 
 // SetRoles replaces the roles that a member was granted here.
 func (s *Service) SetRoles(ctx context.Context, caller *Caller, id string, roles []string) (*sdk.Member, error) {
-	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "member.change", Request: roles}, func(tx *store.Tx) (*sdk.Member, error) {
+	change := Change{Type: "member.change", Request: roles, Narrows: new(false)}
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, change, func(tx *store.Tx) (*sdk.Member, error) {
+		if was, err := store.Find[member](tx, "member", id); err == nil {
+			*change.Narrows = within(roles, was.Roles)
+		}
 		return store.Show(changeMember(tx, caller, id, roles, nil))
 	})
 }
 
 // RemoveMember shuts a person out, with all that they own.
 func (s *Service) RemoveMember(ctx context.Context, caller *Caller, id string) error {
-	return s.Revoke(ctx, caller, sdk.ActionAccessWrite, Change{Type: "member.remove", ID: id}, func(tx *store.Tx) error {
+	return s.revoke(ctx, caller, "member.remove", id, func(tx *store.Tx) error {
 		if _, err := changeMember(tx, caller, id, nil, new(store.Now())); err != nil {
 			return err
 		}

@@ -21,9 +21,10 @@ import (
 const (
 	// shipDelay lets records gather into one report.
 	shipDelay = 100 * time.Millisecond
-	// A session's terminals are recorded at this rate in bytes, past a first allowance.
+	// A session's terminals are recorded at this rate in bytes, past a first allowance and up to a total.
 	terminalRate      = 64 << 10
 	terminalAllowance = 32 << 20
+	terminalTotal     = 256 << 20
 )
 
 // journal takes a session's records, and ships them to the server in order.
@@ -31,6 +32,7 @@ type journal struct {
 	session   *session
 	spool     *spool.Spool
 	terminals *rate.Limiter
+	recorded  atomic.Int64
 	due       atomic.Bool
 
 	shipping sync.Mutex
@@ -50,7 +52,8 @@ func (s *session) openJournal() (*journal, error) {
 
 // observe records what the kernel or the guest said.
 func (j *journal) observe(record wire.Record) {
-	if record.Type == wire.RecordTerminal && !j.terminals.AllowN(time.Now(), len(record.Content)) {
+	if size := len(record.Content); record.Type == wire.RecordTerminal &&
+		(!j.terminals.AllowN(time.Now(), size) || j.recorded.Add(int64(size)) > terminalTotal) {
 		j.spool.Lose(record.Source)
 	} else {
 		j.spool.Observe(record)

@@ -52,7 +52,7 @@ func Match(record sdk.Record) []Rule {
 		return matchDetail(record, matchSyscall)
 	case wire.RecordGap:
 		return matchDetail(record, func(gap wire.Gap) []Rule {
-			return when(gap.Cause == wire.GapUnreadable || gap.Cause == wire.GapTraceEnded, TraceEvasion)
+			return when(gap.Cause != wire.GapWorkerAway, TraceEvasion)
 		})
 	default:
 		return nil

@@ -39,6 +39,8 @@ type Manifest struct {
 	Size      int64  `json:"size"`
 	Root      string `json:"root"`
 	Records   int64  `json:"records"`
+	// Counted is how many records the session or task had, as the sequencer counted them.
+	Counted int64 `json:"counted,omitempty"`
 	// Selection is the SHA-256 of HashesFile, which says which records those are.
 	Selection string `json:"selection"`
 }

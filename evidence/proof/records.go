@@ -38,6 +38,7 @@ type reading struct {
 	// missing holds the records that have no payload, and erased those that the log says so of.
 	missing, erased []sdk.Span
 	sessions        map[string]*sessionCount
+	inScope         int64
 	leaf            []byte
 }
 
@@ -66,6 +67,9 @@ func (a archive) checkRecords(report *Report) error {
 			if fault != "" {
 				return errors.Join(&BadRecord{index, line, fault}, errContent)
 			}
+		}
+		if !exported && !report.partial() {
+			return &BadRecord{Index: index, Fault: "it is in the tree, but missing from the database that was exported"}
 		}
 		index += 1 << level
 	}
@@ -150,7 +154,7 @@ func (r *reading) account() (fault string) {
 	if cmp.Or(r.SessionID, record.SessionID) != record.SessionID || cmp.Or(r.TaskID, record.TaskID) != record.TaskID {
 		return "it is not of the exported session or task"
 	}
-	if record.SessionID == "" {
+	if r.inScope++; record.SessionID == "" {
 		return ""
 	}
 	count := cmp.Or(r.sessions[record.SessionID], &sessionCount{})
@@ -165,6 +169,9 @@ func (r *reading) account() (fault string) {
 func (r *reading) finish() error {
 	if len(r.content) > 0 {
 		return fmt.Errorf("%s%d belongs to no record", ContentDir, r.content[0].index)
+	}
+	if r.partial() && (r.inScope != r.Counted || r.Counted == 0) {
+		return fmt.Errorf("it holds %d records of the session or task, and the log counted %d: they were hidden in the database", r.inScope, r.Counted)
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.sessions)) {
 		if !r.sessions[id].sealed {

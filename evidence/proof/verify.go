@@ -108,7 +108,7 @@ func (a archive) checkHashes(tree tlog.Tree, manifest Manifest, since *tlog.Tree
 		return fmt.Errorf("%s: %w", HashesFile, scanner.Err())
 	case frontier.Tree() != tree:
 		return errors.New("the hashes do not add up to the signed checkpoint: the log was rewritten")
-	case exported != manifest.Records || hex.EncodeToString(selection.Sum(nil)) != manifest.Selection || (!manifest.partial() && exported != tree.N):
+	case exported != manifest.Records || hex.EncodeToString(selection.Sum(nil)) != manifest.Selection:
 		return fmt.Errorf("the export does not hold the %d records that its manifest was signed for", manifest.Records)
 	case since == nil || then == *since:
 		return nil

@@ -11,7 +11,7 @@ import (
 func (a *app) artifactCommand() *cobra.Command {
 	var request sdk.ArtifactRequest
 	create := &cobra.Command{
-		Use: "create SESSION PATH", Short: "Store a file outside its sandbox, and print its digest", Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeSessions,
+		Use: "new SESSION PATH", Short: "Store a file outside its sandbox, and print its digest", Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeSessions,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
 			request.Path = args[1]
 			artifact, err := client.CreateArtifact(ctx, args[0], request)

@@ -159,7 +159,7 @@ func scopeFlags(cmd *cobra.Command, sessionID, taskID *string) {
 func (a *app) holdCommand() *cobra.Command {
 	var request sdk.HoldRequest
 	place := &cobra.Command{
-		Use: "create REASON", Short: "Stop erasure for the tenant, a task or a session", Args: cobra.ExactArgs(1),
+		Use: "new REASON", Short: "Stop erasure for the tenant, a task or a session", Args: cobra.ExactArgs(1),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
 			request.Reason = args[0]
 			hold, err := client.PlaceHold(ctx, request)

@@ -122,7 +122,7 @@ func sourceLabel(source string) string {
 
 func (a *app) printRecord(record sdk.Record, withSession bool) error {
 	if a.json {
-		return json.NewEncoder(stdout{}).Encode(record)
+		return json.NewEncoder(jsonOut).Encode(record)
 	}
 	line := fmt.Sprintf("%6d %s ", record.Index, record.Time.Local().Format("2006-01-02 15:04:05.000"))
 	if withSession {

@@ -53,10 +53,12 @@ func (stdout) Write(p []byte) (int, error) {
 	return n, err
 }
 
+var jsonOut = text.JSONWriter{Writer: stdout{}}
+
 // print shows a result as JSON, or else as the given lines.
 func (a *app) print(result any, lines ...string) error {
 	if a.json {
-		encoder := json.NewEncoder(stdout{})
+		encoder := json.NewEncoder(jsonOut)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(result)
 	}

@@ -11,7 +11,7 @@ import (
 func (a *app) webhookCommand() *cobra.Command {
 	var request sdk.WebhookRequest
 	create := &cobra.Command{
-		Use: "create URL", Short: "Send what is recorded from now on to a URL, and print the signing secret", Args: cobra.ExactArgs(1),
+		Use: "new URL", Short: "Send what is recorded from now on to a URL, and print the signing secret", Args: cobra.ExactArgs(1),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
 			request.URL = args[0]
 			return a.show(client.CreateWebhook(ctx, request))

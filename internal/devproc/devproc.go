@@ -133,3 +133,19 @@ func (d *Dev) Remove() error {
 	}
 	return errors.Join(d.Stop(syscall.SIGTERM), os.RemoveAll(d.Dir))
 }
+
+// WrapRunsc makes Dir/runtime, which is the built runtime with a script in place of runsc.
+func (d *Dev) WrapRunsc(script string) error {
+	built, dir := d.Layout().Runtime, filepath.Join(d.Dir, "runtime")
+	err := os.Mkdir(dir, 0o755)
+	for _, path := range []string{built.Guest(), built.Shim(), built.BaseImage(), filepath.Join(filepath.Dir(built.Runsc()), "gvisor-bin")} {
+		err = errors.Join(err, os.Symlink(path, filepath.Join(dir, filepath.Base(path))))
+	}
+	return errors.Join(err, os.WriteFile(filepath.Join(dir, "runsc"), []byte(script), 0o755))
+}
+
+// GoCompiler returns the path of Go's compiler, which is static and so runs in any sandbox.
+func GoCompiler() (string, error) {
+	dir, err := exec.Command("go", "env", "GOTOOLDIR").Output()
+	return filepath.Join(strings.TrimSpace(string(dir)), "compile"), err
+}

@@ -2,8 +2,11 @@
 package text
 
 import (
+	"fmt"
+	"io"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -40,4 +43,28 @@ func Visible(s string) string {
 		}
 	}
 	return shown.String()
+}
+
+// VisibleJSON escapes what JSON itself lets through, and a terminal would act on.
+// Its meaning stays the same.
+func VisibleJSON(encoded []byte) []byte {
+	shown := make([]byte, 0, len(encoded))
+	for _, r := range string(encoded) {
+		if r < 0x7f || strconv.IsPrint(r) {
+			shown = utf8.AppendRune(shown, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			shown = fmt.Appendf(shown, `\u%04x`, unit)
+		}
+	}
+	return shown
+}
+
+// JSONWriter applies VisibleJSON to each write, which must be whole values.
+type JSONWriter struct{ io.Writer }
+
+func (w JSONWriter) Write(p []byte) (int, error) {
+	_, err := w.Writer.Write(VisibleJSON(p))
+	return len(p), err
 }

@@ -62,16 +62,18 @@ CREATE TABLE tree_tiles (
     PRIMARY KEY (tenant_id, number)
 );
 
-CREATE TABLE session_logs (
-    tenant_id  TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE,
-    session_id TEXT NOT NULL,
-    records    BIGINT NOT NULL,
-    image      TEXT NOT NULL,
-    policy     TEXT NOT NULL,
-    PRIMARY KEY (tenant_id, session_id)
+-- How many records each session and each task has.
+CREATE TABLE tallies (
+    tenant_id    TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE,
+    id           TEXT NOT NULL,
+    records      BIGINT NOT NULL,
+    sealed_count BLOB,
+    image        TEXT NOT NULL,
+    policy       TEXT NOT NULL,
+    PRIMARY KEY (tenant_id, id)
 );
-CREATE INDEX session_logs_by_image ON session_logs (tenant_id, image);
-CREATE INDEX session_logs_by_policy ON session_logs (tenant_id, policy);
+CREATE INDEX tallies_by_image ON tallies (tenant_id, image) WHERE image <> '';
+CREATE INDEX tallies_by_policy ON tallies (tenant_id, policy) WHERE policy <> '';
 
 CREATE TABLE signing_keys (
     tenant_id     TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE,

@@ -140,6 +140,9 @@ func (s *Sink) Drain() {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { s.read(fd) })
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tracker.recordAllBlind()
 }
 
 // Close records what is left. A nil Sink does nothing.

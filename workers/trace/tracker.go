@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,17 +26,22 @@ type tracker struct {
 	// readable holds the threads whose current execve gVisor could encode.
 	readable map[int32]bool
 	// blind holds the attempts that it could not, while their arguments may still come.
-	blind map[int32]wire.Process
+	blind map[int32]blindExec
 
 	// dropped is gVisor's count on this connection. The other two are not yet recorded.
 	dropped         uint32
 	lost, malformed int64
 }
 
+type blindExec struct {
+	wire.Process
+	at time.Time
+}
+
 func newTracker(root bool, record func(wire.Record)) *tracker {
 	return &tracker{
-		root: root, record: record, execs: newFlood(64<<10, 16<<20, record), others: newFlood(8<<10, 512<<10, record),
-		known: map[int32]wire.Process{}, readable: map[int32]bool{}, blind: map[int32]wire.Process{},
+		root: root, record: record, execs: newFlood(256<<10, 16<<20, 512<<20, record), others: newFlood(16<<10, 1<<20, 128<<20, record),
+		known: map[int32]wire.Process{}, readable: map[int32]bool{}, blind: map[int32]blindExec{},
 	}
 }
 
@@ -87,7 +93,7 @@ func (t *tracker) exec(m message) {
 		}
 	}
 	t.remember(exec.Process)
-	t.execs.add(exec.Program, wire.NewRecord(wire.RecordExec, wire.SourceKernel, wire.Succeeded, exec))
+	t.execs.add(wire.NewRecord(wire.RecordExec, wire.SourceKernel, wire.Succeeded, exec), exec.Program, exec.Argv, exec.Cwd, exec.EUID)
 }
 
 // attempt notices an execve whose own point gVisor will drop. Three points come in
@@ -104,9 +110,9 @@ func (t *tracker) attempt(m message) {
 		t.recordBlind(m.thread, message{})
 		if m.errno == 0 && !t.readable[m.thread] {
 			if len(t.blind) >= maxKnown {
-				t.settle()
+				t.recordAllBlind()
 			}
-			t.blind[m.thread] = m.Process
+			t.blind[m.thread] = blindExec{m.Process, time.Now()}
 		}
 		delete(t.readable, m.thread)
 	default:
@@ -116,14 +122,21 @@ func (t *tracker) attempt(m message) {
 
 // recordBlind has the outcome unknown, since the program may not have been found.
 func (t *tracker) recordBlind(thread int32, arguments message) {
-	process, waiting := t.blind[thread]
+	blind, waiting := t.blind[thread]
 	if !waiting {
 		return
 	}
 	delete(t.blind, thread)
-	process.Program = arguments.Program
-	exec := wire.Exec{Process: process, Argv: arguments.argv, Truncated: arguments.truncated}
-	t.execs.add(exec.Program, wire.NewRecord(wire.RecordExec, wire.SourceKernel, wire.Unknown, exec))
+	blind.Program = arguments.Program
+	record := wire.NewRecord(wire.RecordExec, wire.SourceKernel, wire.Unknown, wire.Exec{Process: blind.Process, Argv: arguments.argv, Truncated: arguments.truncated})
+	record.Time = blind.at
+	t.execs.add(record, blind.Program, arguments.argv, blind.EUID)
+}
+
+func (t *tracker) recordAllBlind() {
+	for thread := range t.blind {
+		t.recordBlind(thread, message{})
+	}
 }
 
 func outcomeOf(errno syscall.Errno) (outcome, failure string) {
@@ -148,7 +161,7 @@ func (t *tracker) connect(m message) {
 	outcome, failure := outcomeOf(m.errno)
 	record := wire.NewRecord(wire.RecordConnect, wire.SourceKernel, outcome, wire.Connect{Process: m.Process, Family: family, Address: address, Error: failure})
 	record.Destination = host
-	t.others.add(address, record)
+	t.others.add(record, m.Program, m.EUID, address, failure)
 }
 
 func (t *tracker) call(m message) {
@@ -168,8 +181,8 @@ func (t *tracker) call(m message) {
 		t.remember(m.Process)
 	}
 	outcome, failure := outcomeOf(m.errno)
-	t.others.add(traced.name+outcome, wire.NewRecord(traced.kind, wire.SourceKernel, outcome,
-		wire.Syscall{Process: m.Process, Call: traced.name, Args: m.args[:traced.args], Error: failure}))
+	detail := wire.Syscall{Process: m.Process, Call: traced.name, Args: m.args[:traced.args], Error: failure}
+	t.others.add(wire.NewRecord(traced.kind, wire.SourceKernel, outcome, detail), m.Program, m.EUID, detail.Call, detail.Args, failure)
 }
 
 // unsettled reports whether settle has anything to do.
@@ -179,9 +192,7 @@ func (t *tracker) unsettled() bool {
 
 // settle records all that has been held back.
 func (t *tracker) settle() {
-	for thread := range t.blind {
-		t.recordBlind(thread, message{})
-	}
+	t.recordAllBlind()
 	t.execs.release()
 	t.others.release()
 	for cause, count := range map[string]*int64{wire.GapDropped: &t.lost, wire.GapUnreadable: &t.malformed} {
