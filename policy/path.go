@@ -1,0 +1,217 @@
+package policy
+
+import (
+	"errors"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+const maxPath = 8192
+
+var escapeSequence = regexp.MustCompile(`%([0-9A-Fa-f]{2}|[uU][0-9A-Fa-f]{4})`)
+
+// requestPath is a path that has one meaning, but for its encoded slashes.
+type requestPath struct {
+	decoded      string
+	segments     []string // an encoded slash stays inside its segment
+	encodedSlash bool
+	// loose is how a forgiving upstream could read it: one way, or two with encoded slashes.
+	loose [][]string
+}
+
+// parsePath refuses a path that the gateway and an upstream could read differently.
+func parsePath(raw string) (*requestPath, error) {
+	switch {
+	case !strings.HasPrefix(raw, "/"):
+		return nil, errors.New("does not start with /")
+	case len(raw) > maxPath:
+		return nil, errors.New("is longer than 8192 bytes")
+	case strings.ContainsAny(raw, "?# "):
+		return nil, errors.New("has an unescaped space, ? or #")
+	}
+	decoded, err := url.PathUnescape(raw)
+	if err != nil {
+		return nil, errors.New("has a % that starts no escape")
+	}
+	if err := checkDecoded(decoded); err != nil {
+		return nil, err
+	}
+	if normal := norm.NFKC.String(decoded); normal != decoded {
+		if checkDecoded(normal) != nil || strings.Count(normal, "/") != strings.Count(decoded, "/") {
+			return nil, errors.New("has a character that can be read as a separator")
+		}
+	}
+	p := &requestPath{decoded: decoded, segments: strings.Split(raw[1:], "/")}
+	for i, segment := range p.segments {
+		p.segments[i], _ = url.PathUnescape(segment) // the whole path unescaped
+	}
+	p.loose = [][]string{loosen(p.segments)}
+	if p.encodedSlash = strings.Count(decoded, "/") != len(p.segments); p.encodedSlash {
+		p.loose = append(p.loose, loosen(strings.Split(decoded[1:], "/")))
+	}
+	return p, nil
+}
+
+func checkDecoded(path string) error {
+	switch {
+	case !utf8.ValidString(path):
+		return errors.New("is not UTF-8")
+	case strings.ContainsFunc(path, unicode.IsControl):
+		return errors.New("has a control character")
+	case strings.Contains(path, `\`):
+		return errors.New("has a backslash")
+	case strings.Contains(path, ";"):
+		return errors.New("has a ; parameter")
+	case strings.Contains(path, "//"):
+		return errors.New("has a double slash")
+	case strings.Contains(path, "%") && escapeSequence.MatchString(path):
+		return errors.New("is encoded twice")
+	}
+	for segment := range strings.SplitSeq(path, "/") {
+		if segment != "" && trimSegment(segment) == "" {
+			return errors.New("has a dot segment, or a blank one")
+		}
+	}
+	return nil
+}
+
+// trimSegment drops what Windows and some routers ignore.
+func trimSegment(segment string) string {
+	return strings.TrimLeft(strings.TrimRight(segment, ". "), " ")
+}
+
+func foldSegment(segment string) string { return fold(norm.NFKC.String(segment)) }
+
+// loosen drops what many upstreams ignore: letter case and a trailing slash.
+func loosen(segments []string) []string {
+	loose := make([]string, 0, len(segments))
+	for _, segment := range segments {
+		if segment != "" {
+			loose = append(loose, trimSegment(foldSegment(segment)))
+		}
+	}
+	return loose
+}
+
+// A glob has one entry for each segment: its pieces around every *, or nil for **.
+type glob [][]string
+
+// pathPattern is a pattern as allow rules read it, and as the others do.
+type pathPattern struct {
+	strict glob
+	loose  []glob // as in requestPath
+}
+
+// parsePathPattern also returns the pattern in its normal form.
+func parsePathPattern(text string) (pathPattern, string, error) {
+	var p pathPattern
+	if strings.Contains(text, "?") {
+		return p, "", errors.New("has a ?; put conditions on the query under `query`")
+	}
+	text = strings.ReplaceAll(text, " ", "%20")
+	if _, err := parsePath(text); err != nil {
+		return p, "", err
+	}
+	for segment := range strings.SplitSeq(text[1:], "/") {
+		switch {
+		case strings.HasPrefix(segment, "{") && strings.HasSuffix(segment, "}"):
+			return p, "", errors.New("has a {placeholder}; write * for any one segment")
+		case segment != "**" && strings.Contains(segment, "**"):
+			return p, "", errors.New("has ** inside a segment; write it alone, as in /**/*.json")
+		}
+	}
+	p.strict = splitGlob(text)
+	normal := p.strict.String()
+	p.loose = []glob{p.strict.loosen()}
+	if strings.Contains(normal, "%2F") {
+		p.loose = append(p.loose, splitGlob(strings.ReplaceAll(normal, "%2F", "/")).loosen())
+	}
+	return p, normal, nil
+}
+
+func splitGlob(text string) (g glob) {
+	for segment := range strings.SplitSeq(text[1:], "/") {
+		var pieces []string
+		if segment != "**" {
+			pieces = strings.Split(segment, "*")
+		}
+		for i, piece := range pieces {
+			pieces[i], _ = url.PathUnescape(piece) // the whole pattern unescaped
+		}
+		g = append(g, pieces)
+	}
+	return g
+}
+
+func (g glob) loosen() (loose glob) {
+	for _, pieces := range g {
+		if len(pieces) == 1 && pieces[0] == "" {
+			continue
+		}
+		pieces = slices.Clone(pieces)
+		for i, piece := range pieces {
+			pieces[i] = foldSegment(piece)
+		}
+		if last := len(pieces) - 1; last >= 0 {
+			pieces[0] = strings.TrimLeft(pieces[0], " ")
+			pieces[last] = strings.TrimRight(pieces[last], ". ")
+		}
+		loose = append(loose, pieces)
+	}
+	return loose
+}
+
+func (g glob) String() string {
+	var text strings.Builder
+	for _, pieces := range g {
+		text.WriteByte('/')
+		if pieces == nil {
+			text.WriteString("**")
+		}
+		for i, piece := range pieces {
+			if i > 0 {
+				text.WriteByte('*')
+			}
+			text.WriteString(url.PathEscape(piece)) // which escapes a literal *
+		}
+	}
+	return text.String()
+}
+
+// match backtracks only to the latest **, so no path takes it more than quadratic time.
+func (g glob) match(segments []string) bool {
+	at, next, retryAt, retryNext := 0, 0, -1, 0
+	for next < len(segments) {
+		switch {
+		case at < len(g) && g[at] == nil:
+			at++
+			retryAt, retryNext = at, next
+		case at < len(g) && matchPieces(g[at], segments[next]) && (segments[next] != "" || len(g[at]) == 1):
+			at, next = at+1, next+1
+		case retryAt >= 0:
+			retryNext++
+			at, next = retryAt, retryNext
+		default:
+			return false
+		}
+	}
+	return !slices.ContainsFunc(g[at:], func(pieces []string) bool { return pieces != nil })
+}
+
+func (p pathPattern) matches(path *requestPath, loose bool) bool {
+	// A final ** needs a segment, so that allowing /drafts/** does not allow /drafts.
+	g, segments := p.strict, path.segments
+	if g[len(g)-1] == nil {
+		segments = segments[:len(segments)-1]
+	}
+	if strict := g.match(segments); strict || !loose {
+		return strict
+	}
+	return slices.ContainsFunc(p.loose, func(g glob) bool { return slices.ContainsFunc(path.loose, g.match) })
+}
