@@ -16,8 +16,6 @@ import (
 const (
 	maxCondition      = 2048
 	maxConditionMarks = 4
-	maxConditionCost  = 20_000
-	maxLayerCost      = 200_000 // of all the conditions that one layer runs for one request
 )
 
 var variables = map[string]*cel.Type{
@@ -65,8 +63,9 @@ func compileCondition(source string) (*condition, error) {
 		return nil, fmt.Errorf("gives a %s, not true or false; compare it with something", kind)
 	}
 	c := &condition{}
-	root, markUses := checked.NativeRep().Expr(), 0
+	root, markUses, grows := checked.NativeRep().Expr(), 0, false
 	ast.PreOrderVisit(root, ast.NewExprVisitor(func(e ast.Expr) {
+		grows = grows || buildsValues(e)
 		name := strings.TrimPrefix(e.AsIdent(), ".")
 		c.mcp = c.mcp || strings.HasPrefix(name, "mcp.")
 		c.json = c.json || name == "request.json"
@@ -76,13 +75,16 @@ func compileCondition(source string) (*condition, error) {
 			markUses++
 		}
 	}))
+	if grows {
+		return nil, errors.New("builds a list or map of computed values, whose size has no bound; use exists or all")
+	}
 	if c.marks = testedMarks(root); len(c.marks) != markUses {
 		return nil, errors.New("could let a mark widen access; use task.marks only as `'name' in task.marks`, joined by && and ||, with no !")
 	}
 	if c.marks = sortedSet(c.marks); len(c.marks) > maxConditionMarks {
 		return nil, fmt.Errorf("tests more than %d marks; split it over several rules", maxConditionMarks)
 	}
-	c.program, err = env.Program(checked, cel.CostLimit(maxConditionCost))
+	c.program, err = env.Program(checked, cel.CostLimit(maxConditionCost), cel.CostTracking(untypedCost{}))
 	return c, err
 }
 

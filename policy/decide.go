@@ -168,16 +168,15 @@ func (s *subject) judgeMessage(layer Layer, rules []*Rule, m *message) (t tally)
 	if granted {
 		return t
 	}
-	if s.path != nil && slices.ContainsFunc(p.index.candidates(s.Host, nil), func(r *Rule) bool {
-		return r.Effect == Allow && r.missesDestination(&s.Request) == ""
-	}) {
-		t.depth = max(t.depth, 1)
-		if s.path.encodedSlash && !slices.ContainsFunc(rules, func(r *Rule) bool { return r.Effect == Allow }) {
+	if s.path != nil {
+		reachable := p.reaches(&s.Request)
+		if reachable {
+			t.depth = max(t.depth, 1)
+		}
+		// Of an unknown host, that it is unknown is the more useful thing to say.
+		if s.path.encodedSlash && (reachable || p.Audits()) {
 			weigh(ambiguous, CodeAmbiguousPath, nil, errEncodedSlash)
 		}
-	}
-	if s.path != nil && s.path.encodedSlash && p.Audits() && !limit {
-		weigh(ambiguous, CodeAmbiguousPath, nil, errEncodedSlash)
 	}
 	if limit {
 		weigh(bounded, CodeNoRule, nil, nil)

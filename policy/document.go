@@ -40,7 +40,7 @@ type Document struct {
 // Sandbox is what a workload may do inside its sandbox.
 type Sandbox struct {
 	Root bool `json:"root,omitempty"`
-	// Writable is empty when the whole file system is.
+	// Writable is empty for wherever the account may write.
 	Writable []string `json:"writable,omitempty"`
 }
 

@@ -13,8 +13,6 @@ import (
 	"cel.dev/cel-go/interpreter"
 )
 
-var errLayerCost = errors.New("the conditions for this request cost too much together")
-
 // evaluation gives one condition its variables.
 type evaluation struct {
 	subject *subject
@@ -76,6 +74,7 @@ func (e *evaluation) ResolveName(name string) (any, bool) {
 	case "request.query":
 		return e.guard(s.query.values, CodeAmbiguousQuery, s.query.check), true
 	case "request.headers":
+		e.spend(len(s.Headers))
 		headers := newObject()
 		for name, value := range s.Headers {
 			headers.set(name, value)
@@ -104,7 +103,11 @@ func (e *evaluation) ResolveName(name string) (any, bool) {
 
 // NativeToValue converts a body only as far as the condition goes into it.
 func (e *evaluation) NativeToValue(value any) ref.Val {
+	e.spend(1)
 	switch value := value.(type) {
+	case string:
+		e.spend(len(value) / bytesPerStep)
+		return types.String(value)
 	case object:
 		return e.guardCase(value, CodeUnreadableBody)
 	case []any:
@@ -139,6 +142,7 @@ type guardedMap struct {
 
 func (m *guardedMap) notice(key ref.Val) {
 	if name, isText := key.(types.String); isText {
+		m.evaluation.spend(len(name) / bytesPerStep)
 		if err := m.check(string(name)); err != nil {
 			m.evaluation.ambiguity = &refusal{m.code, err}
 		}
@@ -150,12 +154,7 @@ func (m *guardedMap) Get(key ref.Val) ref.Val          { m.notice(key); return m
 func (m *guardedMap) Contains(key ref.Val) ref.Val     { m.notice(key); return m.Mapper.Contains(key) }
 
 // Iterator goes in order, so that a loop's cost and result are the same every time.
-// The sorting is charged for, because CEL does not know of it.
 func (m *guardedMap) Iterator() traits.Iterator {
-	s := m.evaluation.subject
-	if s.cost += uint64(len(m.fields)); s.cost > maxLayerCost {
-		m.evaluation.ambiguity = &refusal{CodeConditionError, errLayerCost}
-		return types.NewStringList(m.evaluation, nil).Iterator()
-	}
+	m.evaluation.spend(len(m.fields))
 	return types.NewStringList(m.evaluation, slices.Sorted(maps.Keys(m.fields))).Iterator()
 }

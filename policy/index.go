@@ -72,15 +72,20 @@ func (n *pathNode) collect(lists [][]int, segments []string) [][]int {
 	return n.wildcard.collect(n.literal[segments[0]].collect(lists, segments[1:]), segments[1:])
 }
 
-// candidates returns, in the policy's order, the rules for the host or those for
-// the path, whichever are fewer. The path may be nil.
-func (x *index) candidates(host string, path *requestPath) []*Rule {
-	lists := append(make([][]int, 0, 8), x.byHost[host], x.byHost[""])
+func (x *index) forHost(host string) [][]int {
+	lists := append(make([][]int, 0, 6), x.byHost[host], x.byHost[""])
 	for i := range len(host) {
 		if host[i] == '.' {
 			lists = append(lists, x.byHost[host[i:]])
 		}
 	}
+	return lists
+}
+
+// candidates returns, in the policy's order, the rules for the host or those for
+// the path, whichever are fewer. The path may be nil.
+func (x *index) candidates(host string, path *requestPath) []*Rule {
+	lists := x.forHost(host)
 	if path != nil && count(lists) > 4 {
 		var forPath [][]int
 		for _, segments := range path.loose {

@@ -2,22 +2,20 @@ package policy
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-const maxAmount = 1<<53 - 1 // the most that all JSON readers keep exact
+const (
+	maxAmount   = 1<<53 - 1 // the most that all JSON readers keep exact
+	maxWritable = 8
+)
 
 var (
 	documentKeys = []string{"$schema", "version", "tier", "mode", "purposes", "sandbox", "secrets", "rules", "gates", "budgets"}
-	wordPattern  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:/-]{0,127}$`)
-	envPattern   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
+	sandboxKeys  = []string{"root", "writable"}
 )
 
 // Parse reads a policy from YAML or JSON. Its error is Faults.
@@ -82,16 +80,7 @@ func (r *reader) document(f fields, lines map[string]int) Document {
 	if one(r, f["mode"], "mode", oneOf(ModeEnforce, ModeAudit)) == ModeAudit {
 		d.Mode = ModeAudit
 	}
-	sandbox := r.mapping(f["sandbox"], "sandbox", "root", "writable")
-	d.Sandbox = Sandbox{one(r, sandbox["root"], "root", parseBool), set(r, sandbox["writable"], "writable", parseWritable)}
-	for i, dir := range d.Sandbox.Writable {
-		if slices.ContainsFunc(d.Sandbox.Writable[:i], func(other string) bool { return within(dir, other) }) {
-			r.faultAt(sandbox["writable"].Line, "writable: %.100q is inside another of these directories; remove it", dir)
-		}
-	}
-	if root := sandbox["root"]; root != nil {
-		lines["root"] = root.Line
-	}
+	d.Sandbox = r.sandbox(r.mapping(f["sandbox"], "sandbox", sandboxKeys...), lines)
 	budgets := r.mapping(f["budgets"], "budgets", budgetKeys...)
 	for i, amount := range d.Budgets.amounts() {
 		*amount = one(r, budgets[budgetKeys[i]], budgetKeys[i], wholeNumber(maxAmount))
@@ -103,34 +92,6 @@ func (r *reader) document(f fields, lines map[string]int) Document {
 		d.Gates = append(d.Gates, r.rule(n, r.mapping(n, "a gate", gateKeys...), ""))
 	}
 	return d
-}
-
-func (r *reader) secrets(list *yaml.Node, lines map[string]int) (uses []SecretUse) {
-	taken := map[string]bool{}
-	for _, n := range r.sequence(list, "secrets") {
-		f := fields{"name": n}
-		if n.Kind != yaml.ScalarNode {
-			f = r.mapping(n, "a secret", "name", "env")
-		}
-		if f["name"] == nil {
-			r.faultAt(n.Line, "a secret needs a name, as in {name: github, env: GITHUB_TOKEN}")
-		}
-		use := SecretUse{one(r, f["name"], "name", parseWord), r.text(f["env"], "env")}
-		if use.Name == "" {
-			continue
-		}
-		use.Env = cmp.Or(use.Env, strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(use.Name)))
-		switch {
-		case !envPattern.MatchString(use.Env):
-			r.faultAt(n.Line, "env: %.60q cannot name a variable; use letters, digits and _", use.Env)
-		case taken[use.Env]:
-			r.faultAt(n.Line, "two secrets use the variable %s; give one another env", use.Env)
-		}
-		taken[use.Env], lines["secret "+use.Name] = true, n.Line
-		uses = append(uses, use)
-	}
-	slices.SortFunc(uses, func(a, b SecretUse) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Env, b.Env)) })
-	return uses
 }
 
 // order sorts by name, so that the order in the file never shows in a decision.
@@ -152,31 +113,3 @@ func (r Rule) content() string {
 	r.Name = ""
 	return string(encode(r))
 }
-
-func parseWord(text string) (string, error) {
-	if !wordPattern.MatchString(text) {
-		return "", fmt.Errorf("%.60q must be up to 128 letters, digits and _ . : / -", text)
-	}
-	return text, nil
-}
-
-func parseText(text string) (string, error) {
-	if !plainName(text) {
-		return "", fmt.Errorf("%.60q must be up to 256 bytes of printable text on one line", text)
-	}
-	return text, nil
-}
-
-func parseWritable(dir string) (string, error) {
-	if dir = strings.TrimSuffix(dir, "/"); !path.IsAbs(dir) || path.Clean(dir) != dir || dir == "/" || !printable(dir) {
-		return "", errors.New("give plain absolute paths below /, such as /home/user")
-	}
-	for _, reserved := range []string{"/.bulkhead", "/dev", "/proc", "/sys"} {
-		if within(dir, reserved) {
-			return "", fmt.Errorf("%s belongs to the platform; remove it", reserved)
-		}
-	}
-	return dir, nil
-}
-
-func within(name, dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }

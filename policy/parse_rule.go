@@ -43,12 +43,15 @@ func (r *reader) rule(n *yaml.Node, f fields, effect string) Rule {
 	rule.Query = r.query(f["query"])
 	if f["mcp"] != nil {
 		mcp := r.mapping(f["mcp"], "mcp", "methods", "tools")
-		rule.MCP = &MCP{set(r, mcp["methods"], "methods", parseText), set(r, mcp["tools"], "tools", parseText)}
+		rule.MCP = &MCP{set(r, mcp["methods"], "methods", parseMCPName), set(r, mcp["tools"], "tools", parseMCPName)}
 		if len(mcp) == 0 {
 			r.faultAt(f["mcp"].Line, `mcp needs tools or methods; tools: ["*"] is every tool`)
 		}
 	}
 	if rule.When = r.text(f["when"], "when"); rule.When != "" {
+		if r.lostNegation(f["when"]) {
+			r.faultAt(f["when"].Line, "YAML drops the ! that this starts with; quote the condition")
+		}
 		var err error
 		if rule.condition, err = compileCondition(rule.When); err != nil {
 			r.faultAt(f["when"].Line, "when %v", err)
@@ -161,11 +164,18 @@ func parseMethod(text string) (string, error) {
 	if !slices.Contains(usualMethods, method) {
 		for _, usual := range usualMethods {
 			if distance(method, usual) == 1 || slices.Equal(slices.Sorted(slices.Values([]byte(method))), slices.Sorted(slices.Values([]byte(usual)))) {
-				return "", fmt.Errorf("there is no method %q; did you mean %q?", text, usual) //nolint:staticcheck // it is a question
+				return "", fmt.Errorf("there is no method %q; %s", text, didYouMean(usual))
 			}
 		}
 	}
 	return method, nil
+}
+
+func parseMCPName(text string) (string, error) {
+	if strings.Contains(text, ",") {
+		return "", fmt.Errorf("%.60q has a comma; list names as in [a, b]", text)
+	}
+	return parseText(text)
 }
 
 func parsePort(text string) (uint16, error) {

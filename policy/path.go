@@ -60,7 +60,7 @@ func parsePath(raw string) (*requestPath, error) {
 
 func checkDecoded(path string) error {
 	switch {
-	case !utf8.ValidString(path):
+	case strings.ContainsRune(path, utf8.RuneError): // which is also what a record makes of a bad byte
 		return errors.New("is not UTF-8")
 	case strings.ContainsFunc(path, unicode.IsControl):
 		return errors.New("has a control character")
@@ -114,14 +114,16 @@ func parsePathPattern(text string) (pathPattern, string, error) {
 	if strings.Contains(text, "?") {
 		return p, "", errors.New("has a ?; put conditions on the query under `query`")
 	}
-	text = strings.ReplaceAll(text, " ", "%20")
+	if strings.Contains(text, " ") || strings.Contains(text, ",/") {
+		return p, "", errors.New("has a space or a comma; list paths as in [/a, /b], and write a space as %20")
+	}
 	if _, err := parsePath(text); err != nil {
 		return p, "", err
 	}
 	for segment := range strings.SplitSeq(text[1:], "/") {
 		switch {
-		case strings.HasPrefix(segment, "{") && strings.HasSuffix(segment, "}"):
-			return p, "", errors.New("has a {placeholder}; write * for any one segment")
+		case strings.HasPrefix(segment, "{") && strings.HasSuffix(segment, "}") || strings.HasPrefix(segment, ":"):
+			return p, "", errors.New("has a placeholder; write * for any one segment")
 		case segment != "**" && strings.Contains(segment, "**"):
 			return p, "", errors.New("has ** inside a segment; write it alone, as in /**/*.json")
 		}
@@ -181,7 +183,7 @@ func (g glob) String() string {
 			text.WriteString(url.PathEscape(piece)) // which escapes a literal *
 		}
 	}
-	return text.String()
+	return strings.ReplaceAll(text.String(), "/:", "/%3A")
 }
 
 // match backtracks only to the latest **, so no path takes it more than quadratic time.

@@ -14,6 +14,8 @@ import (
 const (
 	presetGit      = "git-read"
 	presetInternet = "public-internet"
+	goProxy        = "proxy.golang.org"
+	redirectRule   = "/redirect" // which a mirror does not need
 )
 
 // Preset is a named set of allow rules.
@@ -36,13 +38,16 @@ var presets = sync.OnceValue(func() []Preset {
 	npm.EncodedSlashes = true // as in /@scope%2fname
 	apt := download("archive.ubuntu.com", "deb.debian.org", "ports.ubuntu.com", "security.debian.org", "security.ubuntu.com")
 	apt.Schemes = bothSchemes
+	goArchives := download("storage.googleapis.com") // where the proxy redirects for large modules
+	goArchives.Name = redirectRule
+	goArchives.setPaths("/proxy-golang-org-prod/**")
 	internet := Rule{Effect: Allow, Hosts: []string{"*"}, Schemes: bothSchemes, EncodedSlashes: true}
 	sockets := internet
 	sockets.Name, sockets.Protocol = "/websocket", ChannelWebSocket
 	return []Preset{
 		{"pip", "Install Python packages from PyPI; no uploads", []Rule{download("files.pythonhosted.org", "pypi.org")}},
 		{"npm", "Install packages from the npm registry; no publishing or audit reports", []Rule{npm}},
-		{"go", "Download and verify Go modules through the public proxy", []Rule{download("proxy.golang.org", "sum.golang.org")}},
+		{"go", "Download and verify Go modules through the public proxy", []Rule{download(goProxy, "sum.golang.org"), goArchives}},
 		{"apt", "Install Debian and Ubuntu packages, over HTTP or HTTPS", []Rule{apt}},
 		{presetGit, "Clone and fetch over HTTPS, by default from github.com; no pushing", gitRules([]string{"/**"})},
 		{presetInternet, "Any HTTP, HTTPS or WebSocket request to a public host; development tier only", []Rule{internet, sockets}},
@@ -64,8 +69,22 @@ func gitRules(repos []string) []Rule {
 	}
 	refs := rule("/refs", "GET", "/info/refs")
 	refs.Query = map[string][]string{"service": {"git-upload-pack"}}
-	return []Rule{refs, rule("/fetch", "POST", "/git-upload-pack")}
+	fetch := rule("/fetch", "POST", "/git-upload-pack")
+	fetch.When, fetch.condition = gitFetch, gitFetchCondition()
+	return []Rule{refs, fetch}
 }
+
+// A forge's API has paths that end in a file's name, so the path alone could be a write.
+const gitFetch = "size(request.query) == 0 && 'content-type' in request.headers && " +
+	"request.headers['content-type'] == 'application/x-git-upload-pack-request'"
+
+var gitFetchCondition = sync.OnceValue(func() *condition {
+	c, err := compileCondition(gitFetch)
+	if err != nil {
+		panic(err)
+	}
+	return c
+})
 
 func presetNames() (names []string) {
 	for _, preset := range presets() {
@@ -96,6 +115,9 @@ func expandPreset(name string, given Rule, repos []string) []Rule {
 	if len(repos) > 0 && name == presetGit {
 		rules = gitRules(repos)
 	}
+	if len(given.Hosts) > 0 {
+		rules = slices.DeleteFunc(rules, func(r Rule) bool { return r.Name == redirectRule })
+	}
 	for i := range rules {
 		rule := &rules[i]
 		if len(given.Hosts) > 0 {
@@ -125,61 +147,4 @@ func parseRepo(text string) (string, error) {
 		return "", fmt.Errorf("%.100q is not a repository's path; write owner/name or owner/*", text)
 	}
 	return repo, nil
-}
-
-// WithPresets parses a policy, or takes Default if source is nil, and adds to its
-// rules. Each addition is a preset, preset:host[:port], or host[:port] for all
-// HTTPS requests to it.
-func WithPresets(file string, source []byte, additions []string) (*Policy, error) {
-	if source == nil {
-		source = Default.canonical
-	}
-	var extra []Rule
-	for _, addition := range additions {
-		rules, err := parseAddition(addition)
-		if err != nil {
-			return nil, fmt.Errorf("--allow %.100q: %w", addition, err)
-		}
-		extra = append(extra, rules...)
-	}
-	return parse(cmp.Or(file, "--allow"), source, false, extra)
-}
-
-func parseAddition(text string) ([]Rule, error) {
-	given := Rule{Effect: Allow, line: 1}
-	name, place, hasPlace := strings.Cut(text, ":")
-	isPreset := slices.Contains(presetNames(), name)
-	_, notPort := parsePort(place)
-	switch {
-	case strings.Contains(text, "/"):
-		return nil, fmt.Errorf("give a preset or host[:port], not a URL; for paths, write a policy")
-	case isPreset && !hasPlace:
-		return expandPreset(name, given, nil), nil
-	case isPreset && notPort != nil:
-	case !strings.ContainsAny(name, ".*") && notPort != nil:
-		return nil, fmt.Errorf("there is no such preset; %s", suggest(name, presetNames()))
-	default:
-		isPreset, place = false, text
-	}
-	host, port, hasPort := strings.Cut(place, ":")
-	host, err := CanonicalHostPattern(host)
-	if err != nil {
-		return nil, err
-	}
-	given.Hosts = []string{host}
-	if hasPort {
-		number, err := parsePort(port)
-		if err != nil {
-			return nil, fmt.Errorf("port: %w", err)
-		}
-		given.Ports = []uint16{number}
-	}
-	if isPreset {
-		return expandPreset(name, given, nil), nil
-	}
-	given.dropDefaults()
-	if given.Name = fmt.Sprintf("allow %.200s", host); len(given.Ports) > 0 {
-		given.Name += ":" + port
-	}
-	return []Rule{given}, nil
 }

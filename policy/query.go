@@ -31,12 +31,15 @@ func parseQuery(raw string) *query {
 		rawKey, rawValue, _ := strings.Cut(pair, "=")
 		key, keyErr := url.QueryUnescape(rawKey)
 		value, valueErr := url.QueryUnescape(rawValue)
-		if keyErr != nil || valueErr != nil || !utf8.ValidString(key+" "+value) ||
+		if keyErr != nil || valueErr != nil || strings.ContainsRune(key+" "+value, utf8.RuneError) ||
 			strings.ContainsFunc(key, unicode.IsControl) || strings.Contains(value, "\x00") {
 			q.fault = errors.New("it has a broken escape or a control character")
 		}
 		q.values[key] = value
 		q.spellings[queryKey(key)]++
+		if base, _, nested := strings.Cut(key, "["); nested && queryKey(base) != queryKey(key) {
+			q.spellings[queryKey(base)]++ // a[b] replaces a
+		}
 	}
 	return q
 }

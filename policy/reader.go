@@ -40,6 +40,7 @@ func (f Faults) Error() string {
 type reader struct {
 	file   string
 	faults Faults
+	lines  [][]byte // of a file in YAML
 }
 
 func (r *reader) faultAt(line int, format string, args ...any) {

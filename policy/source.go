@@ -23,7 +23,7 @@ var yamlFault = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 // load returns the one document in a file, or nil after a fault.
 func (r *reader) load(source []byte) *yaml.Node {
-	// Twice the limit leaves room for UTF-16, and the rest is cut before it is decoded.
+	// What is cut off here would be over the limit in any encoding.
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), source[:min(len(source), 4*MaxSource)])
 	if len(text) > MaxSource {
 		r.faultAt(1, "the file is larger than 256 KiB; merge rules with lists of hosts and paths")
@@ -51,6 +51,7 @@ func (r *reader) load(source []byte) *yaml.Node {
 }
 
 func (r *reader) loadYAML(text []byte) (root *yaml.Node) {
+	r.lines = bytes.Split([]byte(lineBreaks.Replace(string(text))), []byte("\n"))
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var document yaml.Node
@@ -73,6 +74,22 @@ func (r *reader) loadYAML(text []byte) (root *yaml.Node) {
 	}
 }
 
+var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
+
+// lostNegation finds `when: ! a`, which YAML reads as `a` and leaves no trace of in the node.
+func (r *reader) lostNegation(n *yaml.Node) bool {
+	if n.Line > len(r.lines) || !bytes.Contains(r.lines[n.Line-1], []byte("!")) {
+		return false
+	}
+	rest := r.lines[n.Line-1]
+	for range n.Column - 1 {
+		_, size := utf8.DecodeRune(rest)
+		rest = rest[size:]
+	}
+	rest = bytes.TrimSpace(bytes.TrimPrefix(rest, []byte("&"+n.Anchor)))
+	return bytes.HasPrefix(rest, []byte("!")) && n.Style&yaml.TaggedStyle == 0
+}
+
 func (r *reader) syntaxFault(err error) {
 	message, line := err.Error(), 1
 	if found := yamlFault.FindStringSubmatch(message); found != nil {
@@ -88,7 +105,7 @@ func (r *reader) syntaxFault(err error) {
 	case strings.Contains(message, "cannot start any token") || strings.Contains(message, "tab character"):
 		fix = "indent with spaces, not tabs, and quote a value that starts with @ or %"
 	}
-	r.faultAt(line, "%s", fmt.Sprintf("%.200s; %s", message, fix))
+	r.faultAt(line, "%.200s; %s", message, fix)
 }
 
 // fits measures a document with its aliases expanded, and stops when it runs out of room.

@@ -34,16 +34,23 @@ func ChannelFor(s Stack, host string, port uint16) string {
 	policies := s.granting()
 	for _, channel := range []string{ChannelTCP, ChannelTLS} {
 		request := Request{Channel: channel, Host: host, Port: port}
-		lacksRule := func(p *Policy) bool {
-			return !slices.ContainsFunc(p.index.candidates(host, nil), func(r *Rule) bool {
-				return r.Effect == Allow && r.missesDestination(&request) == ""
-			})
-		}
-		if len(policies) > 0 && !slices.ContainsFunc(policies, lacksRule) {
+		if len(policies) > 0 && !slices.ContainsFunc(policies, func(p *Policy) bool { return !p.reaches(&request) }) {
 			return channel
 		}
 	}
 	return ChannelHTTP
+}
+
+// reaches reports whether any allow rule has the request's destination.
+func (p *Policy) reaches(request *Request) bool {
+	for _, ids := range p.index.forHost(request.Host) {
+		for _, id := range ids {
+			if r := p.index.rules[id]; r.Effect == Allow && r.missesDestination(request) == "" {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Hosts returns the host patterns that granting layers allow on a channel.

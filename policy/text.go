@@ -62,10 +62,12 @@ func suggest(word string, choices []string) string {
 		}
 	}
 	if best != "" {
-		return fmt.Sprintf("did you mean %q?", best)
+		return didYouMean(best)
 	}
 	return "use one of " + strings.Join(choices, ", ")
 }
+
+func didYouMean(word string) string { return fmt.Sprintf("did you mean %q?", word) }
 
 // distance counts the insertions, deletions and replacements between two words.
 func distance(a, b string) int {

@@ -1,0 +1,92 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+)
+
+type schema = map[string]any
+
+// Schema returns the JSON Schema of a policy, for editors. Parse checks more.
+func Schema() []byte {
+	text, flag := schema{"type": "string", "minLength": 1}, schema{"type": "boolean"}
+	word := schema{"type": "string", "pattern": wordPattern.String()}
+	host := schema{"type": "string", "pattern": `^(\*|(\*\.)?[^\s/:*@]+)$`}
+	port := schema{"type": "integer", "minimum": 1, "maximum": 65535}
+	properties := schema{
+		"name":            about("Shown in decisions. Default: made from the content", text),
+		"effect":          about("Deny beats allow, in any order", schema{"enum": []string{Allow, Deny}}),
+		"hosts":           about(`Names, "*.name" for those below one, or "*"`, oneOrMore(host)),
+		"ports":           about("Default: the scheme's own in an allow rule, otherwise any", oneOrMore(port)),
+		"schemes":         about("Default: https in an allow rule, otherwise any", oneOrMore(schema{"enum": []string{schemeHTTPS, schemeHTTP}})),
+		"protocol":        about("tcp and tls are not inspected. Default: http", schema{"enum": channels}),
+		"methods":         about("Default: any", oneOrMore(schema{"type": "string", "pattern": "^[A-Za-z-]+$"})),
+		"paths":           about("* is part of a segment, ** any number of them. Default: any", oneOrMore(schema{"type": "string", "pattern": "^/"})),
+		"encoded_slashes": about("Accept %2F as part of a segment", flag),
+		"query": about("Keys that must be there, each with one of these values", schema{
+			"type": "object", "minProperties": 1, "additionalProperties": oneOrMore(schema{"type": []string{"string", "number", "boolean"}}),
+		}),
+		"mcp":    about("Calls of these MCP tools, and these JSON-RPC methods", closed(schema{"methods": oneOrMore(text), "tools": oneOrMore(text)})),
+		"when":   about("A condition in CEL. An error denies", schema{"type": "string", "maxLength": maxCondition}),
+		"marks":  about("Stick to the task once such a request is forwarded", oneOrMore(word)),
+		"preset": schema{"enum": presetNames()},
+		"repos":  about("For git-read: owner/name or owner/*", oneOrMore(text)),
+	}
+	pick := func(keys []string, needsHost bool, required ...string) schema {
+		picked := schema{}
+		for _, key := range keys {
+			if picked[key] = properties[key]; picked[key] == nil {
+				picked[key] = properties[key+"s"]
+			}
+		}
+		s := closed(picked, required...)
+		if needsHost {
+			s["oneOf"] = []schema{{"required": []string{"host"}}, {"required": []string{"hosts"}}}
+		}
+		return s
+	}
+	budgets := schema{}
+	for _, key := range budgetKeys {
+		budgets[key] = schema{"type": "integer", "minimum": 1, "maximum": maxAmount}
+	}
+	secret := closed(schema{"name": word, "env": schema{"type": "string", "pattern": envPattern.String()}}, "name")
+	document := closed(schema{
+		"$schema":  text,
+		"version":  schema{"const": 1},
+		"tier":     about("A ceiling on what the policy may grant", schema{"enum": tiers}),
+		"mode":     about("audit forwards what would be denied", schema{"enum": []string{ModeEnforce, ModeAudit}}),
+		"purposes": about("A task must have one of these. Default: any", oneOrMore(text)),
+		"sandbox":  closed(schema{"root": flag, "writable": oneOrMore(schema{"type": "string", "pattern": "^/."})}),
+		"secrets":  list(schema{"anyOf": []schema{word, secret}}),
+		"rules": list(schema{
+			"if": schema{"required": []string{"preset"}}, "then": pick(presetKeys, false), "else": pick(ruleKeys, true, "effect"),
+		}),
+		"gates":   about("Hold what a rule allows until a person approves", list(pick(gateKeys, true))),
+		"budgets": about("For each task. Default: unbounded", closed(budgets)),
+	}, "version", "tier")
+	document["$schema"], document["title"] = "https://json-schema.org/draft/2020-12/schema", "Bulkhead policy"
+	var out bytes.Buffer
+	_ = json.Indent(&out, encode(document), "", "  ") // fails only on invalid JSON
+	return append(out.Bytes(), '\n')
+}
+
+func about(description string, s schema) schema {
+	s = maps.Clone(s)
+	s["description"] = description
+	return s
+}
+
+func closed(properties schema, required ...string) schema {
+	s := schema{"type": "object", "properties": properties, "additionalProperties": false}
+	if len(required) > 0 {
+		s["required"] = required
+	}
+	return s
+}
+
+func list(item schema) schema { return schema{"type": []string{"array", "null"}, "items": item} }
+
+func oneOrMore(item schema) schema {
+	return schema{"anyOf": []schema{item, {"type": "array", "items": item, "minItems": 1}}}
+}
