@@ -79,7 +79,7 @@ func compileCondition(source string) (*condition, error) {
 		return nil, errors.New("builds a list or map of computed values, whose size has no bound; use exists or all")
 	}
 	if c.marks = testedMarks(root); len(c.marks) != markUses {
-		return nil, errors.New("could let a mark widen access; use task.marks only as `'name' in task.marks`, joined by && and ||, with no !")
+		return nil, errors.New("could let a mark widen access; use task.marks only as `'name' in task.marks`, joined by && and ||, and never negated")
 	}
 	if c.marks = sortedSet(c.marks); len(c.marks) > maxConditionMarks {
 		return nil, fmt.Errorf("tests more than %d marks; split it over several rules", maxConditionMarks)

@@ -50,10 +50,12 @@ func (s *subject) exactRule() Rule {
 }
 
 func (s *MCP) add(m *message) {
+	names, name := &s.Methods, m.method
 	if m.method == toolCall {
-		s.Tools = sortedSet(append(s.Tools, m.tool))
-	} else {
-		s.Methods = sortedSet(append(s.Methods, m.method))
+		names, name = &s.Tools, m.tool
+	}
+	if i, found := slices.BinarySearch(*names, name); !found {
+		*names = slices.Insert(*names, i, name)
 	}
 }
 

@@ -1,9 +1,6 @@
 package policy
 
 import (
-	"cmp"
-	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -44,7 +41,7 @@ type presetUse struct{ name, host, repo string }
 // endpoint is a destination and path, and all that was sent there.
 type endpoint struct {
 	Rule
-	mcp MCP
+	mcp *MCP // nil if no message was seen
 	// plain is set by a request that an MCP rule would refuse.
 	plain bool
 }
@@ -100,6 +97,9 @@ func (l *learner) see(o Observed) {
 	// Nothing reads the body of a stream's GET or DELETE unless a rule asks for it.
 	e.plain = e.plain || !isMCP && (s.Body != nil || s.Method != "GET" && s.Method != "DELETE")
 	for _, m := range messages {
+		if m.method != "" && e.mcp == nil {
+			e.mcp = &MCP{}
+		}
 		if !m.housekeeping() {
 			e.mcp.add(&m)
 		}
@@ -116,49 +116,22 @@ func (s *subject) presetUse() (use presetUse, covered bool) {
 	return use, err == nil && !strings.Contains(repo, "*") && !strings.HasSuffix(repo, ".git")
 }
 
-// A number, a UUID, a hash, or a prefix and a run with a digit in it, as in cus_9s6XKzkN.
-var idPattern = regexp.MustCompile(`^(\d+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-fA-F]{16,}|[a-z]{1,8}[_-]\d+|([a-z]{1,8}_)?[A-Za-z0-9]{8,})$`)
+var (
+	// A number, a UUID, a hash, or a prefix and an ID, as in doc-12 and cus_9s6XKzkN.
+	plainID = regexp.MustCompile(`^(\d+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-fA-F]{16,}|[a-z]{1,8}[_-]\d+)$`)
+	// It must also have digits in three places, which v1alpha1 and oauth2callback do not.
+	randomID    = regexp.MustCompile(`^([a-z]{1,8}_)?[A-Za-z0-9]{8,}$`)
+	threeDigits = regexp.MustCompile(`\d.*\d.*\d`)
+)
 
+// generalise puts * for each ID. A first segment is more often a version or an account.
 func generalise(segments []string) (g glob) {
 	for i, segment := range segments {
-		digits := len(segment) - len(strings.Map(func(r rune) rune {
-			if r >= '0' && r <= '9' {
-				return -1
-			}
-			return r
-		}, segment))
-		word := !strings.ContainsAny(segment, "_-") && digits < 3 && digits < len(segment) // oauth2callback, v1alpha1
-		if i > 0 && digits > 0 && !word && idPattern.MatchString(segment) {                // a first one is more often a version
+		if i > 0 && (plainID.MatchString(segment) || randomID.MatchString(segment) && threeDigits.MatchString(segment)) {
 			g = append(g, []string{"", ""})
 		} else {
 			g = append(g, []string{segment})
 		}
 	}
 	return g
-}
-
-// rules merges the endpoints that differ only in their path.
-func (l *learner) rules() (rules []Rule) {
-	places := map[string]int{}
-	for _, key := range slices.Sorted(maps.Keys(l.endpoints)) {
-		e := l.endpoints[key]
-		rule := e.Rule
-		if !e.plain && len(e.mcp.Methods)+len(e.mcp.Tools) > 0 {
-			rule.MCP = &e.mcp
-		}
-		rule.Paths = nil
-		place, seen := places[rule.content()]
-		if !seen || len(rules[place].Paths) >= 10 {
-			place = len(rules)
-			places[rule.content()] = place
-			rule.Name = fmt.Sprintf("%.200s-%d", rule.Hosts[0], place+1)
-			rules = append(rules, rule)
-		}
-		rules[place].Paths = append(rules[place].Paths, e.Paths...)
-	}
-	return rules
-}
-
-func (u presetUse) compare(other presetUse) int {
-	return cmp.Or(cmp.Compare(u.name, other.name), cmp.Compare(u.host, other.host), cmp.Compare(u.repo, other.repo))
 }

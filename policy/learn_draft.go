@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -61,4 +62,36 @@ func (l *learner) draft() []byte {
 		fmt.Fprintf(&out, "# %d more notes are left out.\n", omitted)
 	}
 	return out.Bytes()
+}
+
+// rules merges the endpoints that differ only in their path.
+func (l *learner) rules() (rules []Rule) {
+	places := map[string]int{}
+	for _, key := range slices.Sorted(maps.Keys(l.endpoints)) {
+		e := l.endpoints[key]
+		rule := e.Rule
+		switch {
+		case e.mcp == nil:
+		case e.plain:
+			l.note("allows every MCP tool, because some bodies were not recorded as MCP", e.Hosts[0]+e.Paths[0])
+		case len(e.mcp.Methods)+len(e.mcp.Tools) == 0:
+			rule.MCP = &MCP{Methods: []string{"initialize"}}
+		default:
+			rule.MCP = e.mcp
+		}
+		rule.Paths = nil
+		place, seen := places[rule.content()]
+		if !seen || len(rules[place].Paths) >= 10 {
+			place = len(rules)
+			places[rule.content()] = place
+			rule.Name = fmt.Sprintf("%.200s-%d", rule.Hosts[0], place+1)
+			rules = append(rules, rule)
+		}
+		rules[place].Paths = append(rules[place].Paths, e.Paths...)
+	}
+	return rules
+}
+
+func (u presetUse) compare(other presetUse) int {
+	return cmp.Or(cmp.Compare(u.name, other.name), cmp.Compare(u.host, other.host), cmp.Compare(u.repo, other.repo))
 }

@@ -66,6 +66,8 @@ func LintWithSecrets(p *Policy, secretHosts map[string][]string) []Finding {
 type linter struct {
 	*ruleSet
 	findings []Finding
+	// probe tries conditions on marks. It is shared so that their cost has one limit.
+	probe subject
 }
 
 func (l *linter) add(severity, code string, line int, format string, args ...any) {

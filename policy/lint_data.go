@@ -1,6 +1,9 @@
 package policy
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 func (l *linter) secrets(secretHosts map[string][]string) {
 	for _, use := range l.Secrets {
@@ -33,28 +36,29 @@ func (r *Rule) sendsAnything() bool {
 // leaks finds private data together with a way out that nothing guards. What a
 // marked rule fetches is private, and so is what a secret unlocks.
 func (l *linter) leaks() {
+	sources := filter(l.grants, func(r *Rule) bool { return len(r.Marks) > 0 })
 	for _, r := range l.grants {
 		// The Go proxy fetches from whichever host a module's path names.
 		toStrangers := slices.ContainsFunc(r.Hosts, func(host string) bool { return anyonesHost(host) || host == goProxy })
 		free := toStrangers || r.Protocol != "" || r.sendsAnything() || slices.ContainsFunc(r.Hosts, wildcard)
-		if !free {
+		if !free || l.guarded(r, nil) {
 			continue
 		}
-		marked := false
-		for _, source := range l.grants {
-			if len(source.Marks) == 0 {
-				continue
+		checked := map[string]bool{}
+		i := slices.IndexFunc(sources, func(source *Rule) bool {
+			marks := strings.Join(source.Marks, " ")
+			if checked[marks] || !toStrangers && subset(r.Hosts, source.Hosts) { // back to where it came from
+				return false
 			}
-			marked = true
-			if (toStrangers || !subset(r.Hosts, source.Hosts)) && !l.guarded(r, source.Marks) {
-				l.rule(SeverityRisky, "private_data_way_out", r, "is a free way out for what %s reads; gate or deny it when '%s' in task.marks",
-					source.title(), source.Marks[0])
-				break
-			}
-		}
-		if !marked && toStrangers && len(l.Secrets) > 0 && !l.guarded(r, nil) {
-			l.rule(SeverityRisky, "private_data_way_out", r, "is a free way out for what secret %q unlocks; mark the rules that read it, and gate or deny this one on that mark",
-				l.Secrets[0].Name)
+			checked[marks] = true
+			return !l.guarded(r, source.Marks)
+		})
+		if i >= 0 {
+			l.rule(SeverityRisky, "private_data_way_out", r, "is a free way out for what %s reads; gate or deny it when '%s' in task.marks",
+				sources[i].title(), sources[i].Marks[0])
+		} else if len(sources) == 0 && toStrangers && len(l.Secrets) > 0 {
+			l.rule(SeverityRisky, "private_data_way_out", r,
+				"is a free way out for what secret %q unlocks; mark the rules that use it, and gate or deny this one on that mark", l.Secrets[0].Name)
 		}
 	}
 }
@@ -70,7 +74,8 @@ func (l *linter) guarded(r *Rule, marks []string) bool {
 			if c.request || len(c.marks) == 0 {
 				return false
 			}
-			holds, _ := (&subject{Request: Request{Task: Task{Marks: marks}}}).evaluate(c, nil)
+			l.probe.Task.Marks = marks
+			holds, _ := l.probe.evaluate(c, nil)
 			return holds
 		}
 		return true

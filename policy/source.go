@@ -98,12 +98,12 @@ func (r *reader) syntaxFault(err error) {
 			line = number
 		}
 	}
-	fix := "check the indentation, brackets and quotes from here on"
+	fix := "check the indentation, brackets and quotes from here on, and put a condition in double quotes"
 	switch {
 	case strings.Contains(message, "alphabetic or numeric") || strings.Contains(message, "unknown anchor"):
 		fix = `quote a value that starts with *, as in "*.example.com"`
 	case strings.Contains(message, "cannot start any token") || strings.Contains(message, "tab character"):
-		fix = "indent with spaces, not tabs, and quote a value that starts with @ or %"
+		fix = "indent with spaces, not tabs, and quote a value that starts with a symbol"
 	}
 	r.faultAt(line, "%.200s; %s", message, fix)
 }
