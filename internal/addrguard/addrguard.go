@@ -4,20 +4,12 @@
 package addrguard
 
 import (
-	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"net"
-	"net/http"
 	"net/netip"
 	"slices"
-	"strings"
-	"syscall"
-	"time"
 )
 
-// Class is the kind of an address. Only Public ones may be dialled.
+// Class is the kind of an address. Only Public ones may be dialled without a grant.
 type Class string
 
 // The classes.
@@ -50,9 +42,7 @@ var (
 // Classify says what an address is, given the platform's own.
 func Classify(address netip.Addr, own []netip.Prefix) Class {
 	address = address.Unmap().WithZone("")
-	in := func(list []netip.Prefix) bool {
-		return slices.ContainsFunc(list, func(p netip.Prefix) bool { return p.Contains(address) })
-	}
+	in := func(list []netip.Prefix) bool { return within(list, address) }
 	switch {
 	case address.IsLoopback():
 		return Loopback
@@ -69,66 +59,14 @@ func Classify(address netip.Addr, own []netip.Prefix) Class {
 	}
 }
 
+func within(list []netip.Prefix, address netip.Addr) bool {
+	return slices.ContainsFunc(list, func(p netip.Prefix) bool { return p.Contains(address) })
+}
+
 // RefusedError is a dial that the guard stopped. It leaves the address out,
 // which would tell a tenant what internal names resolve to.
 type RefusedError struct{ Class Class }
 
 func (e RefusedError) Error() string {
 	return fmt.Sprintf("the host's address is %s, which the address guard refuses", e.Class)
-}
-
-// Guard dials for tenants.
-type Guard struct {
-	// Pinned maps a host:port, in lower case, to the address that the operator
-	// has chosen for it. Those are exempt.
-	Pinned map[string]string
-	// Own lists the platform's addresses, besides those of this machine.
-	Own []netip.Prefix
-	// Roots verify TLS; nil means the system's.
-	Roots *x509.CertPool
-}
-
-// IsPinned reports whether the operator has exempted a host:port.
-func (g *Guard) IsPinned(hostPort string) bool { return g.Pinned[strings.ToLower(hostPort)] != "" }
-
-// DialContext connects to a public or pinned host:port.
-func (g *Guard) DialContext(ctx context.Context, network, hostPort string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: 10 * time.Second}
-	if g.IsPinned(hostPort) {
-		return dialer.DialContext(ctx, network, g.Pinned[strings.ToLower(hostPort)])
-	}
-	dialer.Control = func(_, resolved string, _ syscall.RawConn) error { return g.check(resolved) }
-	return dialer.DialContext(ctx, network, hostPort)
-}
-
-func (g *Guard) check(resolved string) error {
-	target, err := netip.ParseAddrPort(resolved)
-	if err != nil {
-		return err
-	}
-	local, err := net.InterfaceAddrs()
-	if err != nil {
-		return err
-	}
-	own := slices.Clone(g.Own)
-	for _, address := range local {
-		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-			own = append(own, netip.PrefixFrom(prefix.Addr(), prefix.Addr().BitLen()))
-		}
-	}
-	if class := Classify(target.Addr(), own); class != Public {
-		return RefusedError{class}
-	}
-	return nil
-}
-
-// Transport makes requests through the guard. It uses no proxy, which would
-// dial on its behalf, unchecked.
-func (g *Guard) Transport() *http.Transport {
-	return &http.Transport{
-		DialContext: g.DialContext, TLSClientConfig: &tls.Config{RootCAs: g.Roots},
-		// A handshake outlives the request that began it, so it needs a limit of its own.
-		TLSHandshakeTimeout:    10 * time.Second,
-		MaxResponseHeaderBytes: 64 << 10, MaxIdleConns: 100, IdleConnTimeout: 30 * time.Second,
-	}
 }
