@@ -5,16 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
 	"strings"
-	"unicode/utf8"
 )
 
 // MaxBody is the largest body that a rule can read, after any decompression.
 const MaxBody = 1 << 20
-
-const maxDepth = 64
 
 // Body is a request's body as rules see it.
 type Body struct {
@@ -70,106 +66,4 @@ func (b *Body) read() (*any, error) {
 	}
 	value, err := parseJSON(b.JSON)
 	return &value, err
-}
-
-// object is a JSON object that can tell a missing key from one in another case.
-type object struct {
-	fields map[string]any
-	folded map[string]bool
-}
-
-func newObject() object { return object{map[string]any{}, map[string]bool{}} }
-
-func (o object) set(key string, value any) { o.fields[key], o.folded[fold(key)] = value, true }
-
-// misspells reports whether the key is there, but only in another case.
-func (o object) misspells(key string) bool {
-	_, exact := o.fields[key]
-	return !exact && o.folded[fold(key)]
-}
-
-func parseJSON(data []byte) (any, error) {
-	if !utf8.Valid(data) {
-		return nil, errors.New("it is not UTF-8")
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	value, err := parseValue(decoder, 0)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return nil, errors.New("something follows its JSON")
-	}
-	return value, nil
-}
-
-var errNotJSON = errors.New("it is not valid JSON")
-
-func parseValue(decoder *json.Decoder, depth int) (any, error) {
-	token, err := decoder.Token()
-	if err != nil {
-		return nil, errNotJSON
-	}
-	switch token := token.(type) {
-	case json.Number:
-		if whole, err := token.Int64(); err == nil {
-			return whole, nil
-		}
-		number, err := token.Float64()
-		if err != nil {
-			return nil, errors.New("it has a number that is out of range")
-		}
-		return number, nil
-	case json.Delim:
-		if depth == maxDepth {
-			return nil, fmt.Errorf("it is nested more than %d deep", maxDepth)
-		}
-		if token == '{' {
-			return parseObject(decoder, depth+1)
-		}
-		return parseArray(decoder, depth+1)
-	default:
-		return token, nil
-	}
-}
-
-func parseArray(decoder *json.Decoder, depth int) (any, error) {
-	items := []any{}
-	for decoder.More() {
-		item, err := parseValue(decoder, depth)
-		if err != nil {
-			return nil, err
-		}
-		items = append(items, item)
-	}
-	if _, err := decoder.Token(); err != nil {
-		return nil, errNotJSON
-	}
-	return items, nil
-}
-
-func parseObject(decoder *json.Decoder, depth int) (any, error) {
-	o := newObject()
-	for decoder.More() {
-		token, err := decoder.Token()
-		key, isKey := token.(string)
-		switch {
-		case err != nil || !isKey:
-			return nil, errNotJSON
-		case o.folded[fold(key)]:
-			return nil, fmt.Errorf("it has the key %.60q twice, in the same or another case", key)
-		case strings.ContainsAny(key, "\x00\ufffd"): // where parsers cut a key short, or drop half a surrogate pair
-			return nil, fmt.Errorf("its key %.60q has a NUL or a broken character", key)
-		}
-		value, err := parseValue(decoder, depth)
-		if err != nil {
-			return nil, err
-		}
-		o.set(key, value)
-	}
-	if _, err := decoder.Token(); err != nil {
-		return nil, errNotJSON
-	}
-	return o, nil
 }

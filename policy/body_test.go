@@ -32,14 +32,40 @@ func TestReadBody(t *testing.T) {
 	assert.Equal(t, &Body{}, ReadBody("text/plain", nil))
 }
 
+// plain gives a parsed body the types that json.Unmarshal would.
+func plain(value any) any {
+	switch value := value.(type) {
+	case int64:
+		return float64(value)
+	case []any:
+		items := []any{}
+		for _, item := range value {
+			items = append(items, plain(item))
+		}
+		return items
+	case object:
+		fields := map[string]any{}
+		for key, field := range value.fields {
+			fields[key] = plain(field)
+		}
+		return fields
+	default:
+		return value
+	}
+}
+
 func FuzzReadBody(f *testing.F) {
-	for _, body := range append(unreadableBodies, `{"a":[1,2.5,null,true,"x"]}`, call("rm", `{"a":1}`), "["+call("ls", "null")+"]") {
+	for _, body := range append(unreadableBodies, ` { "a" : [1, -2.5e1 ,null,true,{},[],",\\\"]\u00e9"] } `, `7`, call("rm", `{"a":1}`), "["+call("ls", "null")+"]") {
 		f.Add([]byte(body))
 	}
 	stack := stackOf(f, `rules: [{effect: allow, host: a.test}, {effect: deny, host: a.test, mcp: {tools: [rm]}}]`)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		request := send(t, "POST https://a.test/", string(data))
-		require.True(t, len(request.Body.JSON) == 0 || json.Valid(data))
+		if request.Body.value != nil {
+			var standard any
+			require.NoError(t, json.Unmarshal(data, &standard))
+			require.Equal(t, standard, plain(*request.Body.value))
+		}
 		// What a server in Go would take for a call of rm is never allowed.
 		var seen struct {
 			Method string
@@ -85,6 +111,14 @@ func TestConditionsHaveBoundedCost(t *testing.T) {
 		stack := stackOf(t, `rules: [{effect: allow, host: a.test, when: "`+when+`"}]`)
 		assert.Equal(t, want, outcome(stack, send(t, "POST https://a.test/", body)), when)
 	}
+	// CEL counts a comparison of nested values as one step.
+	c, err := compileCondition("request.json.list.all(a, request.json == request.json)")
+	require.NoError(t, err)
+	s, _ := examine(send(t, "POST https://a.test/", body))
+	_, refused := s.evaluate(c, nil)
+	assert.NotNil(t, refused)
+	assert.Less(t, s.cost, uint64(2*maxLayerCost), "it stops at the limit")
+
 	many := stackOf(t, thousandRules(`host: a.test, when: "request.json.list.all(a, a <= #)"`))
 	assert.Equal(t, CodeConditionError, outcome(many, send(t, "POST https://a.test/", body)))
 }

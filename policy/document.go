@@ -8,6 +8,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"slices"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // The effects of rules and decisions. A rule is never a Gate.
@@ -124,7 +126,7 @@ func (p *Policy) Audits() bool { return p.Mode == ModeAudit }
 
 // PermitsPurpose reports whether a task with that purpose may use the policy.
 func (p *Policy) PermitsPurpose(purpose string) bool {
-	return len(p.Purposes) == 0 || slices.Contains(p.Purposes, purpose)
+	return len(p.Purposes) == 0 || slices.Contains(p.Purposes, norm.NFC.String(purpose))
 }
 
 func hash(data []byte) string {

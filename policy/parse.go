@@ -72,7 +72,7 @@ func (r *reader) document(f fields, lines map[string]int) Document {
 	d := Document{
 		Version:  1,
 		Tier:     one(r, f["tier"], "tier", oneOf(tiers...)),
-		Purposes: set(r, f["purposes"], "purposes", parseText),
+		Purposes: set(r, f["purposes"], "purposes", parseName),
 		Secrets:  r.secrets(f["secrets"], lines),
 	}
 	r.text(f["$schema"], "$schema") // for editors

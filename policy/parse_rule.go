@@ -73,7 +73,7 @@ func (r *reader) rule(n *yaml.Node, f fields, effect string) Rule {
 // destination reads the keys that rules and presets share.
 func (r *reader) destination(n *yaml.Node, f fields) Rule {
 	return Rule{
-		Name:    one(r, f["name"], "name", parseText),
+		Name:    one(r, f["name"], "name", parseName),
 		Hosts:   set(r, r.either(f, "hosts"), "host", CanonicalHostPattern),
 		Ports:   set(r, r.either(f, "ports"), "port", parsePort),
 		Schemes: set(r, r.either(f, "schemes"), "scheme", oneOf(schemeHTTPS, schemeHTTP)),

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/unicode/norm"
 )
 
 var (
@@ -75,6 +76,9 @@ func parseText(text string) (string, error) {
 	}
 	return text, nil
 }
+
+// parseName is for text that only people choose, whose accents editors encode in two ways.
+func parseName(text string) (string, error) { return parseText(norm.NFC.String(text)) }
 
 func parseWritable(dir string) (string, error) {
 	if dir = strings.TrimSuffix(dir, "/"); !path.IsAbs(dir) || path.Clean(dir) != dir || dir == "/" || !printable(dir) {

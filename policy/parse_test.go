@@ -13,7 +13,7 @@ import (
 
 func TestEquivalentSavesHaveOneDigest(t *testing.T) {
 	const clean = header + `rules:
-  - {name: a, effect: allow, host: xn--bcher-kva.test, methods: [GET, PUT], paths: [/caf%C3%A9]}
+  - {name: é, effect: allow, host: xn--bcher-kva.test, methods: [GET, PUT], paths: [/caf%C3%A9]}
   - {effect: deny, host: b.test, when: "task.id == '😀'"}
   - preset: npm
 `
@@ -32,7 +32,7 @@ version: 1
 rules:
   - preset: npm
   - {effect: DENY, hosts: [B.test.], when: " task.id == '😀'\n"}
-  - {name: a, effect: allow, host: Bücher.TEST., port: 443, scheme: https, protocol: http, methods: [put, get, GET], paths: /café}
+  - {name: "e\u0301", effect: allow, host: Bücher.TEST., port: 443, scheme: https, protocol: http, methods: [put, get, GET], paths: /café}
   - preset: npm`,
 	}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
@@ -107,7 +107,9 @@ func TestFaultsHaveALineAndAFix(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%d [*a%d, *a%d]\n", i+1, i+1, i, i)
 	}
 	for source, want := range map[string]string{
-		"":                                    "p.yaml:1: the file is empty",
+		"":                           "p.yaml:1: the file is empty",
+		"```yaml\n" + header + "```": "which are Markdown",
+		"version: 1\ntier:\u00a0development\nrules: []": "no-break space",
 		"rules: []":                           "add `version: 1`",
 		"version: 2\ntier: development":       "p.yaml:1: version",
 		header + "---\nrules: []":             "p.yaml:3: a second document",

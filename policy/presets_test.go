@@ -33,6 +33,7 @@ func TestPresets(t *testing.T) {
 		"https://github.com/acme/app/info/refs?service=git-receive-pack": CodeNoRule, "POST https://github.com/acme/app/git-receive-pack": CodeNoRule,
 		"https://github.com/acme/app/info/refs?service=git-receive-pack&service=git-upload-pack": CodeAmbiguousQuery,
 	})
+	assert.Contains(t, Decide(stack, ask(t, "https://github.com/acme/app/info/refs?service=git-receive-pack")).Reason, "git push")
 	fetch := gitFetchOf(t, "https://github.com/acme/app")
 	assert.Equal(t, Allow, outcome(stack, fetch))
 	assert.False(t, NeedsBody(stack, fetch))

@@ -1,6 +1,9 @@
 package policy
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // decision puts the heaviest cause into words.
 func (t *tally) decision(s *subject) Decision {
@@ -27,6 +30,8 @@ func (c *cause) reason(s *subject) string {
 		what = fmt.Sprintf("the MCP tool %.100q in %s", m.tool, what)
 	case m != nil && m.method != "":
 		what = fmt.Sprintf("the MCP method %.100q in %s", m.method, what)
+	case s.Query == "service=git-receive-pack" || strings.HasSuffix(s.Path, "/git-receive-pack"):
+		what = "the git push in " + what // whose URL alone looks like a fetch's
 	}
 	if c.layer != "" {
 		where = " of " + c.layer

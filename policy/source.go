@@ -99,7 +99,12 @@ func (r *reader) syntaxFault(err error) {
 		}
 	}
 	fix := "check the indentation, brackets and quotes from here on, and put a condition in double quotes"
+	near := bytes.Join(r.lines[min(max(line-2, 0), len(r.lines)):min(line+1, len(r.lines))], nil)
 	switch {
+	case bytes.Contains(near, []byte("```")):
+		fix = "remove the ``` lines, which are Markdown"
+	case bytes.Contains(near, []byte("\u00a0")):
+		fix = "there is a no-break space here, as from a web page; type a plain one"
 	case strings.Contains(message, "alphabetic or numeric") || strings.Contains(message, "unknown anchor"):
 		fix = `quote a value that starts with *, as in "*.example.com"`
 	case strings.Contains(message, "cannot start any token") || strings.Contains(message, "tab character"):
