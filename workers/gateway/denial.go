@@ -1,0 +1,99 @@
+package gateway
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+)
+
+// The causes of denials that are the gateway's, not a policy's.
+const (
+	CodeBareAddress       = "bare_address"
+	CodeNameMismatch      = "name_mismatch"
+	CodeUnknownAddress    = "unknown_address"
+	CodeMalformedRequest  = "malformed_request"
+	CodeHandshakeFailed   = "handshake_failed"
+	CodeGuardedAddress    = "guarded_address"
+	CodeMisplacedSecret   = "misplaced_secret"
+	CodeOtherCredentials  = "other_credentials"
+	CodeSecretRevoked     = "secret_revoked"
+	CodeSecretUnavailable = "secret_unavailable"
+	CodeDecoyUsed         = "decoy_used"
+	CodeBudgetExhausted   = "budget_exhausted"
+	CodeGatewayLimit      = "gateway_limit"
+	CodeMarkFailed        = "mark_failed"
+	CodeRecordFailed      = "record_failed"
+	CodeGatewayError      = "gateway_error"
+	codeUpstreamFailed    = "upstream_failed"
+)
+
+func deny(code, format string, args ...any) *policy.Decision {
+	return &policy.Decision{Effect: policy.Deny, Code: code, Reason: fmt.Sprintf(format, args...), Level: policy.LevelDestination}
+}
+
+// problem is an RFC 9457 document.
+type problem struct {
+	Type   string       `json:"type"`
+	Title  string       `json:"title"`
+	Status int          `json:"status"`
+	Code   string       `json:"code"`
+	Detail string       `json:"detail"`
+	Host   string       `json:"host,omitempty"`
+	Rule   string       `json:"rule,omitempty"`
+	Hint   *policy.Hint `json:"hint,omitempty"`
+	ID     string       `json:"id"`
+}
+
+func (f *flow) denial(decision *policy.Decision) problem {
+	p := problem{
+		Type: "urn:bulkhead:problem:egress_denied", Title: "Denied by the Bulkhead gateway", Status: http.StatusForbidden,
+		Code: decision.Code, Detail: decision.Reason, Host: f.request.Host, Rule: decision.Rule, Hint: decision.Hint, ID: f.id,
+	}
+	if decision.Effect == policy.Gate {
+		p.Detail += "; it needs an approval, and none can be given yet"
+	}
+	return p
+}
+
+func (f *flow) failure(err error) problem {
+	return problem{
+		Type: "urn:bulkhead:problem:egress_failed", Title: "The Bulkhead gateway got no reply", Status: http.StatusBadGateway,
+		Code: codeUpstreamFailed, Detail: f.describe(err), Host: f.request.Host, ID: f.id,
+	}
+}
+
+// send answers in the form that this kind of client shows to its user.
+func (p problem) send(to client, asked http.Header) {
+	status, header := p.Status, http.Header{"Cache-Control": {"no-store"}, "Bulkhead-Code": {p.Code}}
+	text := fmt.Sprintf("%s (%s): %s", p.Title, p.Code, p.Detail)
+	var body []byte
+	switch {
+	case strings.HasPrefix(asked.Get("Content-Type"), "application/grpc"):
+		const permissionDenied, unavailable = "7", "14"
+		header.Set("Content-Type", asked.Get("Content-Type"))
+		header.Set("Grpc-Message", url.PathEscape(text))
+		header.Set("Grpc-Status", permissionDenied)
+		if status != http.StatusForbidden {
+			header.Set("Grpc-Status", unavailable)
+		}
+		status = http.StatusOK
+	case strings.HasPrefix(asked.Get("User-Agent"), "git/"):
+		header.Set("Content-Type", "text/plain; charset=utf-8")
+		body = []byte(text + "\n")
+	default:
+		header.Set("Content-Type", "application/problem+json")
+		body, _ = json.Marshal(p) // it holds only text and numbers
+		body = append(body, '\n')
+	}
+	header.Set("Content-Length", strconv.Itoa(len(body)))
+	if to.Start(status, header) == nil {
+		if _, err := to.Write(body); err == nil {
+			_ = to.Finish(nil)
+		}
+	}
+}

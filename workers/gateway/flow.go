@@ -1,0 +1,157 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/mask"
+)
+
+// flow is one request, WebSocket or raw connection, from its decision to its end.
+type flow struct {
+	session *Session
+	id      string
+	started time.Time
+	// ctx ends when the flow is cut, or the client or the session has gone.
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// These are fixed once the flow is open, and Apply reads them.
+	request policy.Request
+	// header has placeholders, never their values. It is nil for a raw connection.
+	header http.Header
+	// head and length are the sizes of what it will send; length is -1 if unknown.
+	head, length int64
+	secrets      []Secret
+	// marks are those that its rules earn, and earned those that the task lacked.
+	marks, earned []string
+
+	decoy             string
+	hidden            mask.Values
+	bytesOut, bytesIn atomic.Int64
+	released          atomic.Bool
+
+	mu sync.Mutex
+	// cutBy is why the flow was cut, if it was.
+	cutBy *policy.Decision
+	// sockets carry this flow alone.
+	sockets []*socket
+	// shared is an HTTP/2 connection, for as long as the flow may write to it.
+	shared *socket
+}
+
+func (s *Session) newFlow(ctx context.Context, request policy.Request) *flow {
+	f := &flow{session: s, id: ids.New("egr"), started: time.Now(), request: request}
+	f.ctx, f.cancel = context.WithCancel(ctx)
+	return f
+}
+
+func (f *flow) raw() bool {
+	return f.request.Channel == policy.ChannelTCP || f.request.Channel == policy.ChannelTLS
+}
+
+// durable is false only for a plain GET or HEAD.
+func (f *flow) durable() bool {
+	method := f.request.Method
+	plain := f.request.Channel == policy.ChannelHTTP && (method == http.MethodGet || method == http.MethodHead)
+	return !plain || f.length != 0 || f.decoy != ""
+}
+
+func (f *flow) event(decision *policy.Decision) Event {
+	event := Event{Type: EventRequest, ID: f.id, Request: f.request, Decision: *decision, Decoy: f.decoy}
+	if f.raw() {
+		event.Type = EventConnect
+	}
+	var used []string
+	for _, secret := range f.secrets {
+		used = append(used, secret.Name)
+	}
+	event.Secret = strings.Join(used, ",")
+	return event.bound()
+}
+
+// refuse records a denial, and holds up a sandbox that earns them too fast. The
+// wait keeps the request's slot, even if the client leaves.
+func (f *flow) refuse(decision *policy.Decision) {
+	f.release()
+	s := f.session
+	_ = s.record(f.event(decision), f.durable()) // it is denied either way
+	_ = s.refusals.Wait(s.ctx)
+}
+
+// overflow records a refusal that has no slot to wait in, or else counts it.
+func (s *Session) overflow(request policy.Request, what string) *policy.Decision {
+	denial := deny(CodeGatewayLimit, "the sandbox has too many %s open at once", what)
+	if !s.refusals.Allow() {
+		s.unrecorded.Add(1)
+		return denial
+	}
+	f := flow{id: ids.New("egr"), request: request}
+	event := f.event(denial)
+	event.Unrecorded = s.unrecorded.Swap(0)
+	_ = s.record(event, false)
+	return denial
+}
+
+// release gives back the flow's connection in the budget, and hides it from Apply.
+func (f *flow) release() {
+	s := f.session
+	s.mu.Lock()
+	_, open := s.flows[f]
+	delete(s.flows, f)
+	s.mu.Unlock()
+	if open {
+		f.free()
+	}
+}
+
+func (f *flow) free() {
+	if !f.released.Swap(true) {
+		f.session.account.end()
+	}
+}
+
+// finish ends a flow that was allowed.
+func (f *flow) finish(status int, err error) {
+	f.cancel()
+	f.release()
+	result := Event{
+		Type: EventResult, ID: f.id, Status: status, BytesOut: f.head + f.bytesOut.Load(), BytesIn: f.bytesIn.Load(),
+		DurationMS: float64(time.Since(f.started).Microseconds()) / 1000,
+	}
+	if err != nil {
+		result.Error = f.describe(err)
+	}
+	_ = f.session.record(result, false)
+}
+
+func (f *flow) describe(err error) string {
+	if cut := f.cutDecision(); cut != nil {
+		return "cut: " + cut.Reason
+	} else if f.session.ctx.Err() != nil {
+		return "the session's network was closed"
+	}
+	text := f.hidden.String(withoutAddresses(err).Error())
+	return strings.ToValidUTF8(text[:min(len(text), recordedValue)], "")
+}
+
+// withoutAddresses keeps from a tenant what it could learn of the worker's network.
+func withoutAddresses(err error) error {
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok && lookup.IsNotFound {
+		return errors.New("no such host")
+	} else if ok {
+		return errors.New("the host's name could not be resolved")
+	}
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Err != nil {
+		return withoutAddresses(failed.Err)
+	}
+	return err
+}

@@ -1,0 +1,124 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+)
+
+// Secret says where a placeholder is replaced by a value that the sandbox never sees.
+type Secret struct {
+	Name, Placeholder string
+	// Hosts are canonical patterns.
+	Hosts []string
+	// Header is the one slot. Empty means Authorization, Basic included.
+	Header                string
+	AllowOtherCredentials bool
+	Revoked               bool
+}
+
+func (s Secret) slot() string { return http.CanonicalHeaderKey(cmp.Or(s.Header, "Authorization")) }
+
+func (s Secret) binds(host string) bool {
+	return slices.ContainsFunc(s.Hosts, func(pattern string) bool { return policy.MatchHost(pattern, host) })
+}
+
+// lead is what may come before a placeholder in its slot: "Bearer ", "Token token=".
+var lead = regexp.MustCompile(`^([A-Za-z][\w.-]{0,19} +)?([A-Za-z_][\w.-]{0,31}=)?$`)
+
+// fits reports whether the placeholder is the slot's credential, not just part of it.
+func (s Secret) fits(values []string) bool {
+	if len(values) != 1 {
+		return false
+	}
+	if pair, ok := basic(values[0]); ok {
+		user, password, _ := strings.Cut(pair, ":")
+		return user == s.Placeholder || password == s.Placeholder
+	}
+	before, ok := strings.CutSuffix(values[0], s.Placeholder)
+	return ok && lead.MatchString(before)
+}
+
+// checkSecrets returns the secrets whose placeholders a request holds, and a denial
+// unless every one is in its place and no other credential is.
+func checkSecrets(all []Secret, request policy.Request, header http.Header) (used []Secret, denial *policy.Decision) {
+	if len(all) == 0 {
+		return nil, nil
+	}
+	texts := readable(header, request)
+	for _, secret := range all {
+		if places := texts.holding(secret.Placeholder); len(places) > 0 {
+			used = append(used, secret)
+			denial = cmp.Or(denial, secret.misused(places, request, header))
+		}
+	}
+	for _, secret := range all {
+		switch {
+		case denial != nil || !secret.binds(request.Host):
+		case header == nil:
+			denial = deny(policy.CodeInspectionRequired, "the secret %s is bound to %s, so its traffic must be inspected", secret.Name, request.Host)
+		case !secret.AllowOtherCredentials:
+			if other := otherCredential(header, request.Query, secret, used); other != "" {
+				denial = deny(CodeOtherCredentials, "%s takes only the placeholder of the secret %s, and %.60s holds another credential",
+					request.Host, secret.Name, other)
+			}
+		}
+	}
+	return used, denial
+}
+
+func (s Secret) misused(places []string, request policy.Request, header http.Header) *policy.Decision {
+	switch {
+	case s.Revoked:
+		return deny(CodeSecretRevoked, "the secret %s is revoked", s.Name)
+	case !s.binds(request.Host):
+		return deny(CodeMisplacedSecret, "the secret %s is not for %s", s.Name, request.Host)
+	case request.Scheme != "https":
+		return deny(CodeMisplacedSecret, "the secret %s is sent only over HTTPS", s.Name)
+	case request.Method == http.MethodTrace || request.Method == "TRACK":
+		return deny(CodeMisplacedSecret, "%s would echo the secret %s", request.Method, s.Name)
+	case len(places) > 1 || places[0] != s.slot() || !s.fits(header[s.slot()]):
+		return deny(CodeMisplacedSecret, "the secret %s goes only in one %s header, as the whole credential", s.Name, s.slot())
+	}
+	return nil
+}
+
+// fillSecrets returns a copy of the headers with each secret's value in its slot.
+func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
+	header := f.header.Clone()
+	for _, secret := range f.secrets {
+		var value string
+		err := f.session.call(f.ctx, "get a secret", func(ctx context.Context) (err error) {
+			value, err = f.session.config.Credential(ctx, secret.Name)
+			return err
+		})
+		if err != nil || value == "" {
+			return nil, deny(CodeSecretUnavailable, "the secret %s is not available, so nothing was sent", secret.Name)
+		}
+		filled := strings.TrimSuffix(header.Get(secret.slot()), secret.Placeholder) + value
+		if pair, ok := basic(header.Get(secret.slot())); ok {
+			user, password, _ := strings.Cut(pair, ":")
+			if password == secret.Placeholder {
+				password = value
+			} else {
+				user = value
+			}
+			encoded := base64.StdEncoding.EncodeToString([]byte(user + ":" + password))
+			filled, f.hidden = "Basic "+encoded, append(f.hidden, strings.TrimRight(encoded, "="))
+		}
+		if !httpguts.ValidHeaderFieldValue(filled) {
+			return nil, deny(CodeSecretUnavailable, "the secret %s has a line break or control character, which a header cannot hold", secret.Name)
+		}
+		header.Set(secret.slot(), filled)
+		f.hidden = append(f.hidden, value)
+	}
+	return header, nil
+}
