@@ -131,7 +131,8 @@ func (s *Session) serveTLS(in *inbound, candidates []string) {
 		return
 	}
 	// Even a name that will be denied gets a certificate, so that the denial can be read.
-	conn := tls.Server(in.socket, &tls.Config{
+	under := &cork{Conn: in.socket}
+	conn := tls.Server(under, &tls.Config{
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.leaf(ctx, host) },
 		NextProtos:     []string{"h2", "http/1.1"}, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 	})
@@ -141,7 +142,7 @@ func (s *Session) serveTLS(in *inbound, candidates []string) {
 	} else if conn.ConnectionState().NegotiatedProtocol == "h2" {
 		s.serveHTTP2(in, conn)
 	} else {
-		s.serveHTTP1(in, conn)
+		s.serveHTTP1(in, corkedTLS{conn, under})
 	}
 }
 

@@ -72,11 +72,11 @@ func (f *flow) reconsider(rules *Rules) *policy.Decision {
 	return nil
 }
 
-// cut stops the flow, and reports whether it was the first to.
+// cut stops the flow, and reports whether it was still going.
 func (f *flow) cut(why *policy.Decision) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.cutBy != nil {
+	if f.released.Load() {
 		return false
 	}
 	f.cutBy = why

@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"bufio"
+	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"io"
 	"net"
@@ -103,6 +105,26 @@ func TestLargeBodiesTakeFlatMemory(t *testing.T) {
 		assert.Equal(t, strconv.Itoa(size), response.Trailer.Get("X-Got"))
 		assert.Less(t, during.HeapAlloc, before.HeapAlloc+size/4)
 	})
+}
+
+func TestBatchingKeepsEveryByteAndHoldsNoneBack(t *testing.T) {
+	data := make([]byte, 4<<20)
+	must(rand.Read(data))
+	w := newWorld(t)
+	w.serve(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/sized" {
+			w.Header().Set("Content-Length", strconv.Itoa(2*len(data)))
+		}
+		_, _ = w.Write(data)
+		hold(w, r)
+	}, "api.test:443")
+	client := w.open(rules(allowAPI)).client(false)
+	for _, path := range []string{"/sized", "/chunked"} {
+		body, got := client.stream("GET", "https://api.test"+path, nil), make([]byte, len(data))
+		must(io.ReadFull(body, got))
+		assert.True(t, bytes.Equal(data, got), path)
+		expect(t, body, "data: 1\n\n")
+	}
 }
 
 func TestContinueComesFromTheUpstream(t *testing.T) {

@@ -10,11 +10,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"slices"
-	"strings"
 	"sync/atomic"
-
-	"github.com/bulkhead-sandbox/bulkhead/policy"
-	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/http1"
 )
 
 // forward sends an admitted request, once, and passes the reply back.
@@ -41,7 +37,7 @@ func (x *exchange) forward(header http.Header) {
 	if status = response.StatusCode; status == http.StatusSwitchingProtocols {
 		err = x.switchProtocols(response)
 	} else {
-		err = x.reply(response)
+		err = x.reply(response, attempt.ahead)
 	}
 }
 
@@ -69,6 +65,8 @@ func (x *exchange) outgoing(header http.Header, attempt *attempt) *http.Request 
 type attempt struct {
 	*flow
 	written, replayed atomic.Bool
+	// ahead is set if the reply comes over TLS on a connection of its own.
+	ahead *readAhead
 }
 
 var safeMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions}
@@ -79,7 +77,11 @@ func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 		a.replayed.Store(true)
 		a.cancel()
 	}
-	if conn, ok := info.Conn.(*tls.Conn); !ok || conn.ConnectionState().NegotiatedProtocol != "h2" {
+	a.ahead = nil
+	if conn, secure := info.Conn.(*tls.Conn); !secure || conn.ConnectionState().NegotiatedProtocol != "h2" {
+		if secure {
+			a.ahead = conn.NetConn().(*readAhead)
+		}
 		a.own(socketOf(info.Conn))
 		return
 	}
@@ -102,61 +104,4 @@ func (a *attempt) putIdleConn(error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.sockets = nil
-}
-
-func (x *exchange) hideIn(header http.Header) {
-	for _, values := range header {
-		for i := range values {
-			values[i] = x.hidden.String(values[i])
-		}
-	}
-}
-
-func (x *exchange) reply(response *http.Response) error {
-	header, body := endToEnd(response.Header), x.inbound(response.Body)
-	encoding := strings.ToLower(header.Get("Content-Encoding"))
-	whole := response.StatusCode != http.StatusPartialContent && response.ContentLength != 0 && x.request.Method != http.MethodHead
-	if len(x.hidden) > 0 && whole && (encoding == "gzip" || encoding == "x-gzip") {
-		body = x.hidden.Gzip(body)
-		header.Del("Content-Length")
-	} else {
-		body = x.hidden.Reader(body)
-	}
-	if response.ContentLength == 0 && x.http2 && header["Content-Length"] == nil {
-		// No body is coming. gRPC needs such a head and the stream's end in one frame.
-		header["Content-Length"] = []string{}
-	}
-	for name := range response.Trailer {
-		header.Add("Trailer", name)
-	}
-	stop := context.AfterFunc(x.ctx, x.client.Interrupt)
-	defer stop()
-	if err := x.client.Start(response.StatusCode, header); err != nil {
-		return err
-	}
-	if err := pump(x.client, body); err != nil {
-		return err
-	}
-	x.free()
-	x.hideIn(response.Trailer)
-	return x.client.Finish(response.Trailer)
-}
-
-func (x *exchange) switchProtocols(response *http.Response) error {
-	upstream, writable := response.Body.(io.ReadWriter)
-	if x.request.Channel != policy.ChannelWebSocket || !writable || !upgradesToWebSocket(response.Header) {
-		err := errors.New("the upstream switched to a protocol that was not asked for")
-		x.failure(err).send(x.client, x.sent)
-		return err
-	}
-	client := x.client.(*http1.Exchange)
-	x.own(x.in.socket)
-	fromClient, err := client.Switch(response.Header)
-	if err != nil {
-		return err
-	}
-	if err := x.splice(fromClient, client, upstream); err != nil {
-		return err
-	}
-	return client.Finish(nil)
 }

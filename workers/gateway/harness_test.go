@@ -96,7 +96,7 @@ func newWorld(t testing.TB) *world {
 			return nil, errors.New("the test has no such listener")
 		},
 	}
-	w.gateway = New(Config{Guard: w.guard, Log: slog.New(slog.DiscardHandler)})
+	w.gateway = New(Config{Guard: w.guard, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	return w
 }
 

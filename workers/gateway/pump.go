@@ -71,8 +71,8 @@ var (
 	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
 )
 
-// pump writes each piece as soon as it is read. Only a stream that has filled the
-// small buffer gets a large one.
+// pump writes each piece as soon as it is read. Only a stream that comes in
+// large pieces gets a large one.
 func pump(to io.Writer, from io.Reader) error {
 	small := smallBuffers.Get().(*[smallBuffer]byte)
 	defer smallBuffers.Put(small)
@@ -89,7 +89,7 @@ func pump(to io.Writer, from io.Reader) error {
 		} else if err != nil {
 			return err
 		}
-		if n == smallBuffer && len(buffer) == smallBuffer {
+		if n > smallBuffer/2 && len(buffer) == smallBuffer {
 			large := largeBuffers.Get().(*[largeBuffer]byte)
 			defer largeBuffers.Put(large)
 			buffer = large[:]

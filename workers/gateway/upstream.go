@@ -64,7 +64,7 @@ func (u *upstreams) newTransport(protocols ...string) *http.Transport {
 func (u *upstreams) secure(ctx context.Context, conn net.Conn, host string, protocols []string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	secured := tls.Client(conn, &tls.Config{ServerName: host, RootCAs: u.guard.Roots, NextProtos: protocols})
+	secured := tls.Client(&readAhead{Conn: conn}, &tls.Config{ServerName: host, RootCAs: u.guard.Roots, NextProtos: protocols})
 	if err := secured.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, err

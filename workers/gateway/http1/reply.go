@@ -112,7 +112,7 @@ func (x *Exchange) Switch(header http.Header) (io.Reader, error) {
 	x.switched.Store(true)
 	x.last = true
 	_ = x.conn.SetReadDeadline(time.Now())
-	<-x.next
+	<-x.next // the watcher has let go of the reader
 	_ = x.conn.SetReadDeadline(time.Time{})
 	x.addHead(http.StatusSwitchingProtocols, header)
 	return x.reader, x.flush()

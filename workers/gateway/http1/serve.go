@@ -34,8 +34,8 @@ type Exchange struct {
 	conn   net.Conn
 	reader *bufio.Reader
 	gone   context.CancelFunc
-	// next receives once the client has begun another request, or has gone.
-	next chan error
+	// next receives true once the client has begun another request, false if it has gone.
+	next chan bool
 
 	reading          sync.Mutex
 	body             io.Reader
@@ -58,7 +58,7 @@ func (s Server) Serve(ctx context.Context, conn net.Conn) (whole bool) {
 			return true
 		}
 		_ = conn.SetReadDeadline(time.Time{})
-		x := &Exchange{Head: head, Fault: err, conn: conn, reader: reader, gone: gone, next: make(chan error, 1)}
+		x := &Exchange{Head: head, Fault: err, conn: conn, reader: reader, gone: gone, next: make(chan bool, 1)}
 		x.begin()
 		s.Handle(ctx, x)
 		_ = x.Close()
@@ -70,7 +70,7 @@ func (s Server) Serve(ctx context.Context, conn net.Conn) (whole bool) {
 			return true
 		}
 		_ = conn.SetReadDeadline(time.Now().Add(s.IdleTimeout))
-		if <-x.next != nil {
+		if !<-x.next {
 			return true
 		}
 	}
@@ -96,7 +96,7 @@ func (x *Exchange) watch() {
 		if err != nil && !x.switched.Load() {
 			x.gone()
 		}
-		x.next <- err
+		x.next <- err == nil
 	}()
 }
 
@@ -113,16 +113,16 @@ func (x *Exchange) Read(p []byte) (int, error) {
 	n, err := x.body.Read(p)
 	x.left -= int64(n)
 	switch {
-	case x.Length < 0 && err == io.EOF:
+	case x.Length < 0 && errors.Is(err, io.EOF):
 		err = x.readEnd()
 	case x.Length > 0 && x.left == 0:
 		err = io.EOF
-	case err == io.EOF:
+	case errors.Is(err, io.EOF):
 		err = io.ErrUnexpectedEOF
 	case x.Length < 0 && err != nil && !brokenConnection(err):
 		err = Malformed("the body's chunks are malformed: " + err.Error())
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		x.watch()
 	} else if err != nil {
 		x.closed.Store(true)
