@@ -138,7 +138,7 @@ func brokenConnection(err error) bool {
 func (x *Exchange) readEnd() error {
 	room := MaxHead
 	switch line, err := readLine(x.reader, &room); {
-	case err == io.EOF:
+	case errors.Is(err, io.EOF):
 		return io.ErrUnexpectedEOF
 	case err != nil:
 		return err
