@@ -44,6 +44,10 @@ linters:
           files: ["!**/cmd/bulkhead-guest/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/guest, desc: the guest agent is reached through wire}
+        policy:
+          files: ["**/policy/**"]
+          deny:
+            - {pkg: github.com/bulkhead-sandbox/bulkhead, desc: policy is pure}
         audit:
           files: ["**/audit/**"]
           deny: [*server]

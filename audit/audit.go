@@ -4,11 +4,11 @@ package audit
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
@@ -30,7 +30,7 @@ type Service struct {
 	db  *store.DB
 	log *evidence.Log
 	// outbound reaches the URLs that tenants supply.
-	outbound http.RoundTripper
+	outbound *addrguard.Transports
 	refusals refusals
 
 	mu      sync.Mutex
@@ -40,7 +40,7 @@ type Service struct {
 // New returns the service.
 func New(config Config) *Service {
 	return &Service{
-		Config: config, db: config.Tenants.DB, log: config.Tenants.Evidence, outbound: config.Tenants.Guard.HTTPSOnly(),
+		Config: config, db: config.Tenants.DB, log: config.Tenants.Evidence, outbound: &addrguard.Transports{Guard: config.Tenants.Guard},
 		exports: map[string]int{}, refusals: refusals{byCaller: map[[2]string]*refused{}},
 	}
 }

@@ -142,7 +142,7 @@ func (s *Service) post(ctx context.Context, hook *webhook, data any) error {
 		"Content-Type": {"application/json"}, "User-Agent": {"bulkhead/" + version.Version},
 		"Webhook-Id": {id}, "Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)}, "Webhook-Signature": {signature},
 	}
-	response, err := s.outbound.RoundTrip(request)
+	response, err := s.outbound.For(hook.TenantID).RoundTrip(request)
 	if refused, guarded := errors.AsType[addrguard.RefusedError](err); guarded {
 		return refused // without the address that the name resolved to
 	} else if err != nil {

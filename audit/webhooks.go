@@ -38,11 +38,11 @@ func (w webhook) View() (string, sdk.Webhook) {
 	return w.ID, sdk.Webhook{ID: w.ID, WebhookRequest: w.Settings, Delivered: w.Delivered, Failures: w.Failures, LastError: w.LastError, CreatedAt: w.CreatedAt}
 }
 
-func (s *Service) checkWebhook(request sdk.WebhookRequest) error {
+func (s *Service) checkWebhook(tenantID string, request sdk.WebhookRequest) error {
 	target, err := url.Parse(request.URL)
 	if err != nil || target.Hostname() == "" || target.User != nil || (target.Scheme != "https" && target.Scheme != "http") {
 		return problem.Invalid("url", "must be a URL such as https://example.com/hook, with no password")
-	} else if err := s.Tenants.Guard.CheckURL(target); err != nil {
+	} else if err := s.Tenants.Guard.For(tenantID).CheckURL(target); err != nil {
 		return problem.Invalid("url", "%v", err)
 	} else if request.Sends == sdk.SendsCheckpoints && len(request.Types) > 0 {
 		return problem.Invalid("types", "a checkpoint covers records of every type")
@@ -53,7 +53,7 @@ func (s *Service) checkWebhook(request sdk.WebhookRequest) error {
 // CreateWebhook returns a webhook with its secret.
 func (s *Service) CreateWebhook(ctx context.Context, caller *tenants.Caller, request sdk.WebhookRequest, idempotencyKey string) (*sdk.Webhook, error) {
 	request.Sends = cmp.Or(request.Sends, sdk.SendsRecords)
-	if err := cmp.Or(caller.Require(sdk.ActionEvidenceManage), s.checkWebhook(request)); err != nil {
+	if err := cmp.Or(caller.Require(sdk.ActionEvidenceManage), s.checkWebhook(caller.TenantID, request)); err != nil {
 		return nil, err
 	} else if err := s.log.Flush(ctx, caller.TenantID); err != nil {
 		return nil, err

@@ -59,8 +59,8 @@ func ownDeployment(t *testing.T, top, worker string) *deployment {
 }
 
 func onBothDatabases(t *testing.T, test func(*testing.T, *deployment)) {
-	t.Run("sqlite", func(t *testing.T) { test(t, ownDeployment(t, "", "")) })
-	t.Run("postgres", func(t *testing.T) { test(t, ownDeployment(t, "database: "+storetest.Postgres(t), "")) })
+	t.Run("sqlite", func(t *testing.T) { test(t, ownDeployment(t, internet.Config, "")) })
+	t.Run("postgres", func(t *testing.T) { test(t, ownDeployment(t, internet.Config+"database: "+storetest.Postgres(t), "")) })
 }
 
 func (d *deployment) crashAndRestart(t *testing.T) {

@@ -67,7 +67,7 @@ func TestWritablePathsHoldAgainstRoot(t *testing.T) {
 	}
 }
 
-func TestNetworkHasNoExit(t *testing.T) {
+func TestTheGatewayIsTheOnlyExit(t *testing.T) {
 	b := newBox(t, withRoot)
 	// Checked first, so that the probes below cannot leave the namespaces.
 	for side, want := range map[string][]string{"gateway": {"lo", "gw0"}, "inner": {"lo", "eth0"}} {
@@ -89,10 +89,11 @@ func TestNetworkHasNoExit(t *testing.T) {
 
 	_, port, err := net.SplitHostPort(strings.TrimPrefix(shared.URL, "http://"))
 	require.NoError(t, err)
-	const refused, unresolved = 7, 6 // curl's statuses
-	for target, status := range map[string]int{"127.0.0.1": refused, "198.18.0.1": refused, "name.test": unresolved} {
-		assert.Equal(t, status, b.try(fmt.Sprintf("curl -m 20 http://%s:%s/healthz", target, port)).ExitCode, target)
+	for target, want := range map[string]string{"127.0.0.1": "curl 7", "198.18.0.1": "bare_address", "other.test": "no_rule"} {
+		assert.Equal(t, want, b.curl(fmt.Sprintf("http://%s:%s/healthz", target, port)), target)
 	}
+	assert.Contains(t, b.try(`python3 -c 'import socket
+s = socket.socket(2, 2); s.settimeout(20); s.connect(("other.test", 443)); s.send(b"x"); s.recv(9)'`).Stderr, "refused", "UDP goes nowhere")
 	b.start("python3 -m http.server 8000")
 	b.awaitShell("curl -f http://localhost:8000")
 }

@@ -21,6 +21,7 @@ var (
 	// shared serves every test that leaves the deployment itself alone.
 	shared       *devproc.Dev
 	client       *sdk.Client
+	internet     *upstreams
 	debugAddress = freeAddress()
 	// removals run after the last test.
 	removals []func() error
@@ -50,7 +51,10 @@ func startShared() (err error) {
 		return err
 	}
 	removals = append(removals, shared.Remove)
-	shared.Config = "debug_listen: " + debugAddress
+	if internet, err = newInternet(shared.Dir); err != nil {
+		return err
+	}
+	shared.Config = "debug_listen: " + debugAddress + "\n" + internet.Config
 	err = shared.Start()
 	client = shared.Client
 	return err

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -25,6 +26,7 @@ const (
 	planners  = "owner developer account"
 	counters  = "owner developer auditor account"
 	witnesses = "owner developer approver auditor account"
+	writers   = "owner developer"
 	overseers = "owner auditor"
 	owners    = "owner"
 	operators = "operator"
@@ -148,6 +150,25 @@ var routeTable = map[string]expectation{
 	"read-artifact":       {call: "/v1/artifacts/<artifact>/content", allowed: readers, status: 200},
 	"delete-artifact":     {call: "/v1/artifacts/<free artifact>", allowed: owners, status: 204},
 
+	"put-policy":         {call: "/v1/policies/p " + noEgress, allowed: writers, status: 200},
+	"check-policy":       {call: "/v1/policies/p/check " + noEgress, allowed: witnesses, status: 200},
+	"list-policies":      {call: "/v1/policies", allowed: witnesses, status: 200},
+	"get-policy":         {call: "/v1/policies/<policy>", allowed: witnesses, status: 200},
+	"list-revisions":     {call: "/v1/policies/<policy>/revisions", allowed: witnesses, status: 200},
+	"delete-policy":      {call: "/v1/policies/<policy>", allowed: writers, status: 200},
+	"list-ceilings":      {call: "/v1/ceilings", allowed: witnesses, status: 200},
+	"put-ceiling":        {call: "/v1/ceilings/tenant {}", allowed: owners, status: 200},
+	"put-tenant-ceiling": {call: "/v1/tenants/<tenant>/ceiling {}", allowed: operators, status: 200},
+	"narrow-session":     {call: onSession + "/narrow {}", allowed: doers, status: 200},
+	"repin-task":         {call: "/v1/tasks/<task>/repin", allowed: owners, status: 409},
+	"explain":            {call: "/v1/events/0/explanation", allowed: witnesses, status: 404},
+	"backtest":           {call: `/v1/evidence/backtest {"session_id":"<session>","document":"` + noEgress + `"}`, allowed: witnesses, status: 200},
+	"learn":              {call: `/v1/evidence/learn {"session_id":"<session>"}`, allowed: witnesses, status: 200},
+	"put-secret":         {call: `/v1/secrets/s {"value":"v","hosts":["a.test"]}`, allowed: owners, status: 200},
+	"list-secrets":       {call: "/v1/secrets", allowed: witnesses, status: 200},
+	"get-secret":         {call: "/v1/secrets/<secret>", allowed: witnesses, status: 200},
+	"revoke-secret":      {call: "/v1/secrets/<secret>", allowed: owners, status: 200},
+
 	"create-tenant":     {call: `/v1/tenants {"name":"made-by-the-route-test"}`, allowed: operators, status: 201},
 	"list-tenants":      {call: "/v1/tenants", allowed: operators, status: 200},
 	"get-tenant":        {call: "/v1/tenants/<tenant>", allowed: operators, status: 200},
@@ -224,6 +245,10 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 		"<member>":  func() string { _, id := home.hire(sdk.RoleDeveloper); return id },
 		"<account>": func() string { return home.account(sdk.AccountSettings{}).AccountID },
 		"<key>":     func() string { return home.account(sdk.AccountSettings{}).ID },
+		"<policy>":  func() string { return must(home.owner.PutPolicy(ctx, ids.New("pol"), []byte(noEgress)))(t).Name },
+		"<secret>": func() string {
+			return must(home.owner.PutSecret(ctx, ids.New("sec"), sdk.SecretRequest{Value: "v", SecretSettings: sdk.SecretSettings{Hosts: []string{"a.test"}}}))(t).Name
+		},
 		"<hold>": func() string {
 			return must(home.owner.PlaceHold(ctx, sdk.HoldRequest{SessionID: b.ID, Reason: "r"}))(t).ID
 		},

@@ -14,6 +14,8 @@ var Types = strings.Fields(`
 	file.read file.write file.transfer file.stat file.list file.watch file.mkdir file.move file.remove
 	artifact.create artifact.read artifact.delete
 	process.exec process.connect process.privilege process.syscall gap
+	egress.lookup egress.request egress.connect egress.secret egress.result egress.cut
+	policy.put policy.delete secret.put secret.revoke session.narrow task.mark task.repin
 	agent.prompt agent.tool_call agent.output agent.refusal
 	api.refusal finding finding.acknowledge
 	tenant.create tenant.change quota.set person.sign_in person.sign_out person.device

@@ -38,6 +38,8 @@ type Envelope struct {
 	TimeoutSeconds int64           `json:"timeout_seconds"`
 	Sandbox        SandboxSettings `json:"sandbox"`
 	Policy         string          `json:"policy"`
+	Tier           string          `json:"tier"`
+	AuditMode      bool            `json:"audit_mode"`
 	Credentials    []string        `json:"credentials"`
 	WorkerID       string          `json:"worker_id"`
 }

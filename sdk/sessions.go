@@ -46,7 +46,10 @@ type SessionRequest struct {
 	Purpose            string            `json:"purpose,omitempty" maxLength:"256" doc:"Of the new task"`
 	Customer           string            `json:"customer,omitempty" maxLength:"128" doc:"Of the new task"`
 	Template           string            `json:"template,omitempty" doc:"Default: base"`
-	Policy             string            `json:"policy,omitempty" doc:"Default: default, which allows no egress"`
+	Policy             string            `json:"policy,omitempty" maxLength:"128" doc:"A stored policy. Default: the task's, or else default, which allows no egress"`
+	PolicyDocument     string            `json:"policy_document,omitempty" doc:"A policy as YAML, in place of a stored one. It needs policies:write."`
+	Allow              []string          `json:"allow,omitempty" maxItems:"64" doc:"Presets or hosts to add to policy_document, or to no egress. It needs policies:write."`
+	Narrow             string            `json:"narrow,omitempty" doc:"A narrowing as YAML, for this session alone"`
 	CPUs               float64           `json:"cpus,omitempty" minimum:"0.1" maximum:"256" doc:"Default: 1"`
 	MemoryMiB          int64             `json:"memory_mib,omitempty" minimum:"128" maximum:"1048576" doc:"Default: 512"`
 	DiskMiB            int64             `json:"disk_mib,omitempty" minimum:"16" maximum:"65536" doc:"Room for writes, /tmp included. Default: 4096"`
@@ -69,6 +72,11 @@ type Session struct {
 	Token              string            `json:"token,omitempty" doc:"Only on create: a task token for this session alone, for an hour and renewable"`
 	Template           string            `json:"template"`
 	Policy             string            `json:"policy"`
+	PolicyRevision     int64             `json:"policy_revision" doc:"The task's pinned revision. A request must pass the current one too."`
+	Tier               string            `json:"tier"`
+	AuditMode          bool              `json:"audit_mode" doc:"Whether it started under a policy that forwards what it would deny"`
+	Secrets            []string          `json:"secrets,omitempty" doc:"Names"`
+	RulesApplied       bool              `json:"rules_applied" doc:"Whether its worker has confirmed the latest change to its policy, limits and secrets"`
 	CPUs               float64           `json:"cpus"`
 	MemoryMiB          int64             `json:"memory_mib"`
 	DiskMiB            int64             `json:"disk_mib"`

@@ -17,23 +17,27 @@ const (
 type TaskRequest struct {
 	Purpose        string `json:"purpose" minLength:"1" maxLength:"256"`
 	Customer       string `json:"customer,omitempty" maxLength:"128" doc:"The tenant's own customer that the task is for"`
+	Policy         string `json:"policy,omitempty" maxLength:"128" doc:"Pins its current revision. Default: that of the first session which the owner gives one"`
 	TimeoutSeconds int64  `json:"timeout_seconds,omitempty" minimum:"1" maximum:"604800" doc:"Default: 3600"`
 	Budget         Quota  `json:"budget,omitzero" doc:"Applies besides the other quotas"`
 }
 
 // Task is one job: its sessions and tokens end with it.
 type Task struct {
-	ID        string     `json:"id"`
-	State     string     `json:"state" doc:"active or ended"`
-	OwnerID   string     `json:"owner_id"`
-	Purpose   string     `json:"purpose"`
-	Customer  string     `json:"customer,omitempty"`
-	Budget    Quota      `json:"budget"`
-	SessionID string     `json:"session_id,omitempty" doc:"Set if the task was made for this one session, and ends with it"`
-	CreatedAt time.Time  `json:"created_at"`
-	Deadline  time.Time  `json:"deadline"`
-	EndedAt   *time.Time `json:"ended_at,omitempty"`
-	EndReason string     `json:"end_reason,omitempty" doc:"deleted, timeout, session_ended or suspended"`
+	ID             string     `json:"id"`
+	State          string     `json:"state" doc:"active or ended"`
+	OwnerID        string     `json:"owner_id"`
+	Purpose        string     `json:"purpose"`
+	Customer       string     `json:"customer,omitempty"`
+	Policy         string     `json:"policy,omitempty"`
+	PolicyRevision int64      `json:"policy_revision,omitempty"`
+	Marks          []string   `json:"marks,omitempty"`
+	Budget         Quota      `json:"budget"`
+	SessionID      string     `json:"session_id,omitempty" doc:"Set if the task was made for this one session, and ends with it"`
+	CreatedAt      time.Time  `json:"created_at"`
+	Deadline       time.Time  `json:"deadline"`
+	EndedAt        *time.Time `json:"ended_at,omitempty"`
+	EndReason      string     `json:"end_reason,omitempty" doc:"deleted, timeout, session_ended or suspended"`
 }
 
 // TaskFilter selects tasks. All that is set must match.

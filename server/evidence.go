@@ -44,10 +44,7 @@ func (s *Server) proofRoutes() {
 
 func (s *Server) retentionRoutes() {
 	readRoute(s, route{pattern: "GET /v1/evidence/retention", id: "get-retention", summary: "Say how long payloads are kept"}, s.Audit.GetRetention)
-	restRoute(s, route{pattern: "PUT /v1/evidence/retention", id: "set-retention", summary: "Set how long payloads are kept"},
-		func(ctx context.Context, caller *tenants.Caller, in *struct{ Body sdk.Retention }) (*sdk.Retention, error) {
-			return s.Audit.SetRetention(ctx, caller, in.Body)
-		})
+	bodyRoute(s, route{pattern: "PUT /v1/evidence/retention", id: "set-retention", summary: "Set how long payloads are kept"}, s.Audit.SetRetention)
 	createRoute(s, route{pattern: "POST /v1/evidence/holds", id: "place-hold", summary: "Place a legal hold"}, s.Audit.PlaceHold)
 	listRoute(s, route{pattern: "GET /v1/evidence/holds", id: "list-holds", summary: "List legal holds"}, s.Audit.ListHolds)
 	deleteRoute(s, route{pattern: "DELETE /v1/evidence/holds/{id}", id: "release-hold", summary: "Release a legal hold"}, s.Audit.ReleaseHold)

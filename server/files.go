@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"path"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -103,8 +102,7 @@ func (x exchange) upload(ref sessions.FileRef, upload sessions.Upload) error {
 	if err != nil {
 		return err
 	}
-	x.w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(x.w).Encode(info)
+	writeJSON(x.w, info)
 	return nil
 }
 

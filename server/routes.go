@@ -61,6 +61,13 @@ func readRoute[Out any](s *Server, r route, read func(context.Context, *tenants.
 	restRoute(s, r, func(ctx context.Context, caller *tenants.Caller, _ *struct{}) (*Out, error) { return read(ctx, caller) })
 }
 
+// bodyRoute adds a call that takes nothing but a body.
+func bodyRoute[Body, Out any](s *Server, r route, serve func(context.Context, *tenants.Caller, Body) (*Out, error)) {
+	restRoute(s, r, func(ctx context.Context, caller *tenants.Caller, in *struct{ Body Body }) (*Out, error) {
+		return serve(ctx, caller, in.Body)
+	})
+}
+
 // getRoute adds a read of the resource in the path.
 func getRoute[Out any](s *Server, r route, get func(context.Context, *tenants.Caller, string) (*Out, error)) {
 	restRoute(s, r, func(ctx context.Context, caller *tenants.Caller, in *Resource) (*Out, error) {

@@ -74,6 +74,9 @@ func New(services Services) *Server {
 	s.retentionRoutes()
 	s.findingRoutes()
 	s.artifactRoutes()
+	s.policyRoutes()
+	s.limitRoutes()
+	s.secretRoutes()
 	s.signInRoutes()
 
 	s.mux.Handle("GET /openapi.json", s.serveOpenAPI())

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -34,11 +35,22 @@ func (s *Server) authenticateWorker(r *http.Request) (workerID string, err error
 // workerRoutes are the calls that a worker makes. Its identity is the tunnel's.
 func (s *Server) workerRoutes(workerID string) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST /sync", wire.JSONHandler(func(r *http.Request, request wire.SyncRequest) (wire.SyncReply, error) {
-		return s.Sessions.Sync(r.Context(), workerID, request)
-	}))
-	mux.Handle("POST /reports", wire.JSONHandler(func(r *http.Request, report wire.Report) (struct{}, error) {
-		return struct{}{}, s.Sessions.TakeReport(r.Context(), workerID, report)
-	}))
+	answer(mux, "/sync", workerID, s.Sessions.Sync)
+	answer(mux, "/rules", workerID, s.Sessions.Rules)
+	answer(mux, "/credential", workerID, s.Sessions.Credential)
+	answer(mux, "/authority", workerID, s.Sessions.Authority)
+	accept(mux, "/marks", workerID, s.Sessions.Mark)
+	accept(mux, "/reports", workerID, s.Sessions.TakeReport)
 	return mux
+}
+
+func answer[Request, Reply any](mux *http.ServeMux, path, workerID string, serve func(context.Context, string, Request) (Reply, error)) {
+	mux.Handle("POST "+path, wire.JSONHandler(func(r *http.Request, request Request) (Reply, error) { return serve(r.Context(), workerID, request) }))
+}
+
+// accept is answer for a call that has no reply.
+func accept[Request any](mux *http.ServeMux, path, workerID string, serve func(context.Context, string, Request) error) {
+	answer(mux, path, workerID, func(ctx context.Context, workerID string, request Request) (struct{}, error) {
+		return struct{}{}, serve(ctx, workerID, request)
+	})
 }

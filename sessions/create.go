@@ -22,23 +22,31 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 	if err := cmp.Or(mayCreate(caller, request), err); err != nil {
 		return nil, err
 	}
+	wanted, err := parseAsked(request)
+	if err != nil {
+		return nil, err
+	}
 	fresh.ID = ids.New("ses")
 	attempt := caller.Attempt(idempotencyKey)
 	var token string
+	var given granted
 	row, err := store.Commit(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*session, error) {
 		if err := tenants.LockActive(tx); err != nil {
 			return nil, err
 		}
 		row, err := store.Once(tx, attempt, fresh.ID, request, func() (*session, error) {
-			if err := admit(tx, caller, fresh, request); err != nil {
+			if err := s.admit(tx, caller, fresh, request, wanted); err != nil {
 				return nil, err
 			}
 			return fresh, s.Evidence.Append(tx, fresh.deed(caller, sdk.RecordSessionCreate, map[string]any{
-				"template": fresh.Template, "policy": fresh.Policy, "labels": fresh.Labels, "env_names": slices.Sorted(maps.Keys(request.Env)),
+				"template": fresh.Template, "policy": fresh.policyLabel(), "labels": fresh.Labels, "env_names": slices.Sorted(maps.Keys(request.Env)),
 			}))
 		})
 		if err == nil && row.live() {
 			token, err = s.mintForSession(tx, caller, row)
+		}
+		if err == nil && row.State == sdk.StateStarting {
+			given, err = s.provide(tx, row)
 		}
 		return row, err
 	})
@@ -46,7 +54,7 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 		return nil, err
 	}
 	// The environment may hold secrets, so it goes to the worker and is never stored.
-	started, err := s.awaitStart(ctx, row, request.Env)
+	started, err := s.awaitStart(ctx, row, request.Env, given)
 	if err != nil {
 		if row == fresh {
 			s.abandon(ctx, row, attempt)
@@ -59,7 +67,7 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 }
 
 func mayCreate(caller *tenants.Caller, request sdk.SessionRequest) error {
-	err := cmp.Or(caller.Require(sdk.ActionSessionsCreate), caller.RequirePolicy(cmp.Or(request.Policy, defaultPolicy)))
+	err := caller.Require(sdk.ActionSessionsCreate)
 	if err == nil && request.Sandbox.Root {
 		return caller.Require(sdk.ActionSessionsRoot)
 	}
@@ -68,7 +76,7 @@ func mayCreate(caller *tenants.Caller, request sdk.SessionRequest) error {
 
 // admit is the one way in which a session comes to hold anything. The tenant
 // must be locked, so that its quotas are checked and taken in one step.
-func admit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.SessionRequest) error {
+func (s *Service) admit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.SessionRequest, wanted asked) error {
 	row.CreatedAt = store.Now()
 	row.ExpiresAt = row.CreatedAt.Add(wire.StartTimeout)
 	own, err := taskFor(tx, caller, row, request)
@@ -76,6 +84,9 @@ func admit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.Sessi
 		return err
 	}
 	row.Holder, row.Purpose = own.holder(), own.Purpose
+	if err := s.grant(tx, caller, own, row, wanted); err != nil {
+		return err
+	}
 	if !own.follows(row) {
 		row.TimeoutSeconds = min(row.TimeoutSeconds, sdk.Seconds(own.Deadline.Sub(row.CreatedAt)))
 	}
@@ -89,6 +100,8 @@ func admit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.Sessi
 	if row.WorkerID = reservation.WorkerID; own.follows(row) {
 		own.Deadline = row.CreatedAt.Add(seconds(row.TimeoutSeconds))
 		err = store.Insert(tx, own)
+	} else {
+		err = store.Write(tx, own, "policy", "policy_revision")
 	}
 	err = cmp.Or(err, store.Insert(tx, row), store.Insert(tx, reservation))
 	for name, value := range row.Labels {
@@ -97,11 +110,16 @@ func admit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.Sessi
 	return err
 }
 
-func (s *Service) awaitStart(ctx context.Context, row *session, env map[string]string) (_ *session, err error) {
+func (s *Service) awaitStart(ctx context.Context, row *session, env map[string]string, given granted) (_ *session, err error) {
 	if row.State == sdk.StateStarting {
-		if row, err = s.converge(ctx, row, row.spec(env)); err != nil {
-			return nil, err
-		}
+		row, err = s.converge(ctx, row, row.spec(env, given))
+	}
+	// A change to its rules while it was starting was not pushed.
+	if err == nil && row.State == sdk.StateRunning && row.RulesApplied < row.RulesWanted {
+		row, err = s.converge(ctx, row, nil)
+	}
+	if err != nil {
+		return nil, err
 	}
 	switch {
 	case row.StartedAt != nil:

@@ -135,7 +135,7 @@ func (s *session) ending(seen wire.Observation) *wire.End {
 
 // changedBy spares most observations a transaction.
 func (s *session) changedBy(seen wire.Observation) bool {
-	return seen.Phase == wire.PhaseGone || seen.OOMKills > s.OOMKills || (s.live() && s.ending(seen) != nil) ||
+	return seen.Phase == wire.PhaseGone || seen.OOMKills > s.OOMKills || s.egressChangedBy(seen) || (s.live() && s.ending(seen) != nil) ||
 		(s.State == sdk.StateStarting && seen.Phase == wire.PhaseRunning)
 }
 
@@ -153,6 +153,9 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 			if err := store.Write(tx, current, "oom_kills"); err != nil {
 				return err
 			}
+		}
+		if err := s.observeEgress(tx, current, seen); err != nil {
+			return err
 		}
 		end := current.ending(seen)
 		switch {

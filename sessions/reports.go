@@ -17,8 +17,9 @@ import (
 // workerRecords are the only records that a worker can make, with their sources.
 // So none can speak for the control plane.
 var workerRecords = map[string][]string{
-	wire.SourceKernel: {wire.RecordExec, wire.RecordConnect, wire.RecordPrivilege, wire.RecordSyscall, wire.RecordGap},
-	wire.SourceGuest:  {wire.RecordTerminal, wire.RecordGap},
+	wire.SourceKernel:  {wire.RecordExec, wire.RecordConnect, wire.RecordPrivilege, wire.RecordSyscall, wire.RecordGap},
+	wire.SourceGateway: {wire.RecordLookup, wire.RecordRequest, wire.RecordDial, wire.RecordSecret, wire.RecordResult, wire.RecordCut},
+	wire.SourceGuest:   {wire.RecordTerminal, wire.RecordGap},
 }
 
 // assigned returns the session that a worker speaks of, or nil if it is not that
@@ -108,7 +109,7 @@ func (s *Service) takeRecords(tx *store.Tx, row *session, records []wire.Record,
 
 func (s *session) fromWorker(record wire.Record, content *evidence.Staged) evidence.Draft {
 	searchable := record.Outcome + record.Destination + record.Secret + record.Policy
-	if !slices.Contains(workerRecords[record.Source], record.Type) || len(searchable) > 1024 || tenants.CheckLine("", searchable) != nil {
+	if !slices.Contains(workerRecords[record.Source], record.Type) || len(searchable) > 2048 || tenants.CheckLine("", searchable) != nil {
 		return s.gap(1, wire.GapUnreadable, "a record that a worker may not make")
 	}
 	return evidence.Draft{Record: sdk.Record{
@@ -154,8 +155,9 @@ func (s *session) envelope(runtime wire.Runtime) evidence.Draft {
 	draft := s.draft(sdk.RecordSessionStart, sdk.OutcomeSucceeded, sdk.Envelope{
 		Template: s.Template, Image: runtime.Image, GVisor: runtime.GVisor, Bulkhead: version.Version, WorkerBulkhead: runtime.Bulkhead,
 		RuntimeFlags: runtime.Flags, CPUs: shown.CPUs, MemoryMiB: shown.MemoryMiB, DiskMiB: shown.DiskMiB, Processes: shown.Processes,
-		OutputMiB: shown.OutputMiB, TimeoutSeconds: s.TimeoutSeconds, Sandbox: s.Sandbox, Policy: s.Policy, Credentials: []string{}, WorkerID: s.WorkerID,
+		OutputMiB: shown.OutputMiB, TimeoutSeconds: s.TimeoutSeconds, Sandbox: s.Sandbox, WorkerID: s.WorkerID,
+		Policy: s.policyLabel(), Tier: s.Tier, AuditMode: s.AuditMode, Credentials: s.secretNames(),
 	})
-	draft.Image, draft.Policy = runtime.Image, s.Policy
+	draft.Image, draft.Policy = runtime.Image, s.policyLabel()
 	return draft
 }

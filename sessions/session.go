@@ -1,9 +1,11 @@
 package sessions
 
 import (
+	"maps"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -14,17 +16,25 @@ type session struct {
 	store.Owned
 	ID string `gorm:"primaryKey"`
 	tenants.Holder
-	Purpose            string
-	State              string
-	Template           string
-	Policy             string
-	Limits             wire.Limits         `gorm:"serializer:json"`
-	Sandbox            sdk.SandboxSettings `gorm:"serializer:json"`
-	Labels             map[string]string   `gorm:"serializer:json"`
-	TimeoutSeconds     int64
-	IdleTimeoutSeconds int64
-	WorkerID           string
-	Epoch              int64
+	Purpose        string
+	State          string
+	Template       string
+	Policy         string
+	PolicyRevision int64
+	Tier           string
+	AuditMode      bool
+	Secrets        []policy.SecretUse `gorm:"serializer:json"`
+	Narrowings     int64
+	// RulesWanted counts the changes to all that decides its egress, and RulesApplied is its worker's word.
+	RulesWanted, RulesApplied int64
+	SpentRequests, SpentBytes int64
+	Limits                    wire.Limits         `gorm:"serializer:json"`
+	Sandbox                   sdk.SandboxSettings `gorm:"serializer:json"`
+	Labels                    map[string]string   `gorm:"serializer:json"`
+	TimeoutSeconds            int64
+	IdleTimeoutSeconds        int64
+	WorkerID                  string
+	Epoch                     int64
 	// Revision counts the changes that the worker must see in order.
 	Revision  int64
 	OOMKills  int64 `gorm:"column:oom_kills"`
@@ -76,7 +86,7 @@ func (s *session) requireRunning() error {
 func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
 
 func (s *session) assignment() wire.Assignment {
-	assignment := wire.Assignment{Ref: s.ref(), Revision: s.Revision}
+	assignment := wire.Assignment{Ref: s.ref(), Revision: s.Revision, Rules: s.RulesWanted}
 	switch s.State {
 	case sdk.StateStarting:
 		assignment.Want, assignment.TimeLeft = wire.WantStart, seconds(s.TimeoutSeconds)
@@ -88,9 +98,10 @@ func (s *session) assignment() wire.Assignment {
 	return assignment
 }
 
-func (s *session) spec(env map[string]string) *wire.Spec {
+func (s *session) spec(env map[string]string, given granted) *wire.Spec {
+	maps.Copy(given.env, env)
 	return &wire.Spec{
-		TenantID: s.TenantID, Template: s.Template, Limits: s.Limits, Env: env,
+		TenantID: s.TenantID, TaskID: s.TaskID, Trust: given.root, Template: s.Template, Limits: s.Limits, Env: given.env,
 		Root: s.Sandbox.Root, Writable: s.Sandbox.Writable, IdleTimeout: seconds(s.IdleTimeoutSeconds),
 	}
 }
@@ -102,7 +113,8 @@ func (s session) View() (string, sdk.Session) {
 	}
 	return s.ID, sdk.Session{
 		ID: s.ID, TaskID: s.TaskID, OwnerID: s.IdentityID, Customer: s.Customer,
-		State: s.State, Template: s.Template, Policy: s.Policy,
+		State: s.State, Template: s.Template, Policy: s.Policy, PolicyRevision: s.PolicyRevision, Tier: s.Tier,
+		AuditMode: s.AuditMode, Secrets: s.secretNames(), RulesApplied: s.RulesApplied >= s.RulesWanted,
 		CPUs: float64(s.Limits.MilliCPUs) / 1000, MemoryMiB: s.Limits.MemoryMiB, DiskMiB: s.Limits.DiskMiB,
 		Processes: s.Limits.Processes, OutputMiB: s.Limits.OutputMiB, IdleTimeoutSeconds: s.IdleTimeoutSeconds,
 		Labels: s.Labels, Sandbox: s.Sandbox, OOMKills: s.OOMKills,

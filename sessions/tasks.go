@@ -19,7 +19,11 @@ type task struct {
 	ID                   string `gorm:"primaryKey"`
 	IdentityID, Customer string
 	Purpose              string
-	Budget               sdk.Quota `gorm:"serializer:json"`
+	// Policy is empty until the task has one other than the default.
+	Policy         string
+	PolicyRevision int64
+	Marks          []string  `gorm:"serializer:json"`
+	Budget         sdk.Quota `gorm:"serializer:json"`
 	// SessionID is set if the task was made for that one session.
 	SessionID string
 	CreatedAt time.Time
@@ -32,6 +36,7 @@ type task struct {
 func (t task) View() (string, sdk.Task) {
 	view := sdk.Task{
 		ID: t.ID, State: sdk.TaskActive, OwnerID: t.IdentityID, Purpose: t.Purpose, Customer: t.Customer, Budget: t.Budget,
+		Policy: t.Policy, PolicyRevision: t.PolicyRevision, Marks: t.Marks,
 		SessionID: t.SessionID, CreatedAt: t.CreatedAt, Deadline: t.Deadline, EndedAt: t.EndedAt, EndReason: t.EndReason,
 	}
 	if t.EndedAt != nil {
@@ -117,6 +122,11 @@ func (s *Service) CreateTask(ctx context.Context, caller *tenants.Caller, reques
 			return nil, err
 		}
 		return store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, request, func() (*task, error) {
+			if request.Policy != "" {
+				if _, err := fresh.pin(tx, caller, request.Policy); err != nil {
+					return nil, err
+				}
+			}
 			return fresh, cmp.Or(store.Insert(tx, fresh), s.Evidence.Append(tx, fresh.deed(caller.Actor(), "task.create", request)))
 		})
 	}))

@@ -23,7 +23,6 @@ const (
 	maxLabelValue = 256
 
 	baseTemplate   = "base"
-	defaultPolicy  = "default"
 	defaultTimeout = 900 // seconds
 )
 
@@ -32,8 +31,8 @@ var labelName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_./-]{0,62}$`)
 // newSession checks a request and fills in the defaults.
 func newSession(request sdk.SessionRequest) (*session, error) {
 	row := &session{
-		State: sdk.StateStarting, Epoch: 1, Revision: 1,
-		Template: cmp.Or(request.Template, baseTemplate), Policy: cmp.Or(request.Policy, defaultPolicy),
+		State: sdk.StateStarting, Epoch: 1, Revision: 1, RulesWanted: 1,
+		Template: cmp.Or(request.Template, baseTemplate),
 		Limits: wire.Limits{
 			MilliCPUs: int64(math.Round(cmp.Or(request.CPUs, 1) * 1000)),
 			MemoryMiB: cmp.Or(request.MemoryMiB, 512),
@@ -46,9 +45,6 @@ func newSession(request sdk.SessionRequest) (*session, error) {
 	}
 	if row.Template != baseTemplate {
 		return nil, problem.Invalid("template", "there is no template %.100q; the only one is %q", row.Template, baseTemplate)
-	}
-	if row.Policy != defaultPolicy {
-		return nil, problem.Invalid("policy", "there is no policy %.100q; the only one is %q", row.Policy, defaultPolicy)
 	}
 	return row, cmp.Or(checkEnv(request.Env), checkLabels("labels", row.Labels), checkWritable(row.Sandbox.Writable))
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -54,9 +55,9 @@ func GroupBy(column sqlText) Clause {
 // Limit bounds the number of rows.
 func Limit(rows int) Clause { return Clause{func(q *gorm.DB) *gorm.DB { return q.Limit(rows) }} }
 
-// Without leaves a large column unread.
-func Without(column sqlText) Clause {
-	return Clause{func(q *gorm.DB) *gorm.DB { return q.Omit(string(column)) }}
+// Without leaves large columns unread. Commas separate them.
+func Without(columns sqlText) Clause {
+	return Clause{func(q *gorm.DB) *gorm.DB { return q.Omit(strings.Split(string(columns), ", ")...) }}
 }
 
 // ForUpdate locks the rows until the transaction ends, without blocking foreign

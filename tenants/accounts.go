@@ -36,7 +36,7 @@ func (a serviceAccount) View() (string, sdk.ServiceAccount) {
 
 func newAccount(name string, settings sdk.AccountSettings) *serviceAccount {
 	account := &serviceAccount{ID: ids.New(accountPrefix), Name: name, Settings: sdk.AccountSettings{
-		Scopes: developerActions, Tier: "development", Policies: []string{"default"}, Secrets: []string{},
+		Scopes: defaultScopes, Tier: "development", Policies: []string{"default"}, Secrets: []string{},
 	}}
 	account.apply(settings)
 	return account
@@ -77,7 +77,7 @@ func checkAccount(tx *store.Tx, settings sdk.AccountSettings) error {
 // actAs fills in a caller who has proved to be this account.
 func (a *serviceAccount) actAs(tx *store.Tx, caller *Caller) error {
 	caller.Kind, caller.ID, caller.Name = sdk.KindServiceAccount, a.ID, a.Name
-	caller.Actions, caller.policies = a.Settings.Scopes, append([]string{}, a.Settings.Policies...)
+	caller.Actions, caller.Binding = a.Settings.Scopes, new(Binding(a.Settings))
 	// An account that nobody answers for does not work, even through an issuer.
 	orphaned, err := store.Count[member](tx, store.ByID(a.Settings.OwnerID), store.Where("removed_at IS NOT NULL"))
 	if err == nil && orphaned > 0 {
@@ -131,7 +131,7 @@ func (s *Service) ChangeAccount(ctx context.Context, caller *Caller, idOrName st
 		now := account.Settings
 		*deed.Narrows = now.OwnerID == was.OwnerID && now.Tier == was.Tier &&
 			within(now.Scopes, was.Scopes) && within(now.Policies, was.Policies) && within(now.Secrets, was.Secrets)
-		return store.Show(account, store.Write(tx, account, "settings"))
+		return store.Show(account, cmp.Or(store.Write(tx, account, "settings"), s.RulesChanged(tx, Affected{})))
 	})
 }
 
@@ -143,7 +143,7 @@ func (s *Service) DeleteAccount(ctx context.Context, caller *Caller, idOrName st
 			return err
 		}
 		_, err = store.Delete[quota](tx, quotaOf(sdk.ScopeAccount, account.ID))
-		return cmp.Or(err, remove[serviceAccount](tx, accountResource, account.ID))
+		return cmp.Or(err, remove[serviceAccount](tx, accountResource, account.ID), s.RulesChanged(tx, Affected{}))
 	})
 }
 

@@ -3,6 +3,7 @@ package tenants
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -43,7 +44,9 @@ func (s *Service) Bootstrap(ctx context.Context, first FirstTenant) (key string,
 		}
 		account, err := store.Maybe[serviceAccount](tx, named)
 		if err == nil && account == nil {
-			account = newAccount(first.Name, sdk.AccountSettings{OwnerID: owner.ID, Policies: []string{"*"}, Secrets: []string{"*"}})
+			account = newAccount(first.Name, sdk.AccountSettings{
+				OwnerID: owner.ID, Scopes: append(slices.Clone(developerActions), sdk.ActionSecretsWrite), Policies: []string{"*"}, Secrets: []string{"*"},
+			})
 			err = store.Insert(tx, account)
 		}
 		if err != nil {

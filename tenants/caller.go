@@ -17,19 +17,21 @@ var (
 		sdk.ActionFilesRead, sdk.ActionFilesWrite, sdk.ActionTasksRead, sdk.ActionEvidenceAppend,
 	}
 	// tokenActions are all that a task token can ever hold: work, and nothing that changes access.
-	tokenActions     = slices.Concat(SessionActions, []string{sdk.ActionSessionsCreate, sdk.ActionSessionsExtend, sdk.ActionSessionsRoot})
-	developerActions = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead})
+	tokenActions = slices.Concat(SessionActions, []string{sdk.ActionSessionsCreate, sdk.ActionSessionsExtend, sdk.ActionSessionsRoot})
+	// defaultScopes are a new service account's.
+	defaultScopes    = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead})
+	developerActions = slices.Concat(defaultScopes, []string{sdk.ActionPoliciesWrite})
 	// accountActions leaves out access:write and evidence:manage: widening access and erasing evidence take a person.
-	accountActions = slices.Concat(developerActions, []string{sdk.ActionCustomersWrite, sdk.ActionAccessRead, sdk.ActionEvidenceReview})
+	accountActions = slices.Concat(developerActions, []string{sdk.ActionCustomersWrite, sdk.ActionAccessRead, sdk.ActionEvidenceReview, sdk.ActionSecretsWrite})
 )
 
 var roleActions = map[string][]string{
 	sdk.RoleOwner:     slices.Concat(accountActions, []string{sdk.ActionAccessWrite, sdk.ActionEvidenceManage}),
 	sdk.RoleDeveloper: developerActions,
-	sdk.RoleApprover:  {sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionEvidenceRead},
+	sdk.RoleApprover:  {sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead},
 	sdk.RoleAuditor: {
 		sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionUsageRead, sdk.ActionAccessRead,
-		sdk.ActionEvidenceRead, sdk.ActionEvidenceReview,
+		sdk.ActionEvidenceRead, sdk.ActionEvidenceReview, sdk.ActionPoliciesRead,
 	},
 }
 
@@ -64,11 +66,10 @@ func within(a, b []string) bool {
 // Caller is who a request is from. It is shared between requests, and never changed.
 type Caller struct {
 	sdk.Me
+	Binding *Binding
 
 	// refusal says why the caller can do nothing in a tenant, if that is so.
 	refusal error
-	// policies is nil for a person, who may use any.
-	policies []string
 	// token is set for a task token.
 	token  *taskToken
 	source source
@@ -124,14 +125,6 @@ func forbidden(format string, args ...any) error {
 func (c *Caller) RequireOperator() error {
 	if !c.Operator {
 		return forbidden("this needs an operator")
-	}
-	return nil
-}
-
-// RequirePolicy fails unless the caller's service account is bound to the policy.
-func (c *Caller) RequirePolicy(name string) error {
-	if c.policies != nil && !slices.Contains(c.policies, name) && !slices.Contains(c.policies, "*") {
-		return forbidden("the service account may not use the policy %q", name)
 	}
 	return nil
 }

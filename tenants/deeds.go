@@ -33,6 +33,8 @@ type Change struct {
 	Type string `json:"-"`
 	// Narrows, once the change is made, says that it only took away. It then does not wait for its record.
 	Narrows *bool `json:"-"`
+	// Secret and TaskID are for finding the record.
+	Secret, TaskID string `json:"-"`
 	// ID and Name are of what was changed. They are taken from the result, if it has them.
 	ID      string `json:"id,omitempty"`
 	Name    string `json:"name,omitempty"`
@@ -56,6 +58,7 @@ func Administer[Result any](ctx context.Context, s *Service, caller *Caller, act
 			return err
 		}
 		deed := caller.Deed(change.Type, change.of(result))
+		deed.Secret, deed.TaskID = change.Secret, change.TaskID
 		if change.Narrows == nil || !*change.Narrows {
 			return s.Evidence.Append(tx, deed)
 		}

@@ -72,7 +72,7 @@ func (s *Service) PutIssuer(ctx context.Context, caller *Caller, name string, se
 	if err := cmp.Or(caller.Require(sdk.ActionAccessWrite), checkIssuer(name, settings, false)); err != nil {
 		return nil, err
 	}
-	if err := s.issuers.newProvider(settings.URL).Check(ctx); err != nil {
+	if err := s.issuers.newProvider(caller.TenantID, settings.URL).Check(ctx); err != nil {
 		return nil, problem.Invalid("url", "%v", err)
 	}
 	recorded := settings

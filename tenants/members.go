@@ -107,7 +107,7 @@ func (s *Service) RemoveMember(ctx context.Context, caller *Caller, id string) e
 		}
 		_, errKeys := store.Delete[apiKey](tx, store.Where("account_id IN ?", identities))
 		_, errTokens := store.Delete[taskToken](tx, store.Where("identity_id IN ?", identities))
-		return cmp.Or(err, errKeys, errTokens)
+		return cmp.Or(err, errKeys, errTokens, s.RulesChanged(tx, Affected{}))
 	})
 }
 

@@ -47,6 +47,8 @@ type Service struct {
 	Config
 	// Evidence is made here, since it is sealed with the keys that are kept here.
 	Evidence *evidence.Log
+	// RulesChanged is the session layer's, and tells workers.
+	RulesChanged func(*store.Tx, Affected) error
 
 	issuers issuerSet
 	callers callerCache
@@ -57,7 +59,7 @@ type Service struct {
 
 // New returns the service.
 func New(config Config) *Service {
-	s := &Service{Config: config}
+	s := &Service{Config: config, RulesChanged: func(*store.Tx, Affected) error { return nil }}
 	s.Evidence = evidence.New(evidence.Config{DB: s.DB, Log: s.Log, Key: s.Key, Dir: s.BlobDir, Retention: s.Retention})
 	s.issuers.init(config)
 	return s

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/tenants/idp"
 )
@@ -52,7 +53,7 @@ func (s *Service) redirectURI(t *trusted) string {
 type issuerSet struct {
 	platform []*trusted
 	config   Config
-	guarded  http.RoundTripper
+	guarded  *addrguard.Transports
 
 	mu        sync.Mutex
 	providers map[providerKey]*idp.Provider
@@ -62,7 +63,7 @@ type providerKey struct{ tenantID, issuerID string }
 
 func (set *issuerSet) init(config Config) {
 	set.config, set.providers = config, map[providerKey]*idp.Provider{}
-	set.guarded = config.Guard.HTTPSOnly()
+	set.guarded = &addrguard.Transports{Guard: config.Guard}
 	// The operator's own issuers may well be on a private network.
 	direct := http.DefaultTransport.(*http.Transport).Clone()
 	direct.TLSClientConfig = &tls.Config{RootCAs: config.Guard.Roots}
@@ -75,8 +76,8 @@ func (set *issuerSet) init(config Config) {
 	}
 }
 
-func (set *issuerSet) newProvider(url string) *idp.Provider {
-	return &idp.Provider{URL: url, Transport: set.guarded, KeyLifetime: set.config.KeyLifetime}
+func (set *issuerSet) newProvider(tenantID, url string) *idp.Provider {
+	return &idp.Provider{URL: url, Transport: set.guarded.For(tenantID), KeyLifetime: set.config.KeyLifetime}
 }
 
 // ofTenant relies on an issuer getting a new ID when its URL changes.
@@ -85,7 +86,7 @@ func (set *issuerSet) ofTenant(row *issuer) *trusted {
 	defer set.mu.Unlock()
 	key := providerKey{row.TenantID, row.ID}
 	if set.providers[key] == nil {
-		set.providers[key] = set.newProvider(row.URL)
+		set.providers[key] = set.newProvider(row.TenantID, row.URL)
 	}
 	return &trusted{IssuerSettings: row.Settings, id: row.ID, name: row.Name, tenantID: row.TenantID, provider: set.providers[key]}
 }

@@ -34,6 +34,8 @@ type Assignment struct {
 	// Revision orders assignments, which can overtake each other on the way.
 	Revision int64 `json:"revision"`
 	Want     Want  `json:"want"`
+	// Rules is the revision of the session's Rules that is to be enforced.
+	Rules int64 `json:"rules"`
 	// TimeLeft is relative, so that clocks need not agree.
 	TimeLeft time.Duration `json:"time_left"`
 	// Spec accompanies the WantStart that creates a sandbox, and End every WantStop.
@@ -43,7 +45,10 @@ type Assignment struct {
 
 // Spec is what a sandbox is made from. It is fixed at start.
 type Spec struct {
-	TenantID    string            `json:"tenant_id"`
+	TenantID string `json:"tenant_id"`
+	TaskID   string `json:"task_id"`
+	// Trust is the tenant's root certificate, in DER.
+	Trust       []byte            `json:"trust"`
 	Template    string            `json:"template"`
 	Limits      Limits            `json:"limits"`
 	Root        bool              `json:"root"`
@@ -107,6 +112,9 @@ type Observation struct {
 	End      *End          `json:"end,omitempty"`
 	IdleFor  time.Duration `json:"idle_for,omitempty"`
 	OOMKills int64         `json:"oom_kills,omitempty"`
+	// Rules is the latest revision that the gateway has enforced.
+	Rules int64 `json:"rules,omitempty"`
+	Spent Spent `json:"spent,omitzero"`
 	// Runtime is sent until the server has confirmed that the sandbox runs.
 	Runtime *Runtime `json:"runtime,omitempty"`
 }

@@ -25,6 +25,7 @@ const (
 const (
 	CodeSessionEnded = "session_ended"
 	CodeUnavailable  = "worker_unavailable"
+	CodeStaleRules   = "stale_rules"
 	CodeInternal     = "internal"
 )
 

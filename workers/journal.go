@@ -1,19 +1,24 @@
 package workers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
+	"github.com/bulkhead-sandbox/bulkhead/workers/gateway"
 	"github.com/bulkhead-sandbox/bulkhead/workers/spool"
 	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
 )
@@ -59,6 +64,33 @@ func (j *journal) observe(record wire.Record) {
 		j.spool.Observe(record)
 	}
 	j.shipSoon(shipDelay)
+}
+
+// decide records what the gateway is about to do, or has done.
+func (j *journal) decide(event gateway.Event, durable bool) error {
+	outcome := wire.Denied
+	switch {
+	case event.Type == gateway.EventResult && event.Error != "":
+		outcome = wire.Failed
+	case event.Type == gateway.EventResult || event.Type == gateway.EventLookup:
+		outcome = wire.Succeeded
+	case event.Decision.Effect == policy.Allow:
+		outcome = wire.Allowed
+	}
+	defer j.shipSoon(shipDelay)
+	record := wire.NewRecord(event.Type, wire.SourceGateway, outcome, event)
+	record.Destination, record.Policy = text.Visible(event.Request.Host), event.Decision.Layer
+	secrets := strings.Split(event.Secret, ",")
+	// A record can be found by one secret, so each further one gets its own.
+	for _, name := range secrets[1:] {
+		more := wire.NewRecord(wire.RecordSecret, wire.SourceGateway, outcome, gateway.Event{ID: event.ID})
+		more.Destination, more.Secret = record.Destination, name
+		if err := j.spool.Decide(more, false); err != nil {
+			return err
+		}
+	}
+	record.Secret = cmp.Or(event.Decoy, secrets[0])
+	return j.spool.Decide(record, durable)
 }
 
 func (j *journal) shipSoon(delay time.Duration) {

@@ -28,8 +28,10 @@ func (s *session) run(obtain func() *sandbox.Sandbox) {
 	}
 	s.processes = s.newProcessTable()
 	if s.box != nil {
+		s.egress.start()
 		s.supervise()
 	}
+	s.egress.running.Wait()
 	s.worker.requestSync()
 	s.tearDown()
 	close(s.gone)
@@ -55,7 +57,7 @@ func (s *session) newProcessTable() *process.Table {
 
 func (s *session) sandboxSpec() sandbox.Spec {
 	return sandbox.Spec{
-		Name: s.name(), Image: s.worker.base, Limits: s.spec.Limits, Root: s.spec.Root, Writable: s.spec.Writable,
+		Name: s.name(), Image: s.worker.base, Limits: s.spec.Limits, Root: s.spec.Root, Writable: s.spec.Writable, Trust: s.spec.Trust, OnNetwork: s.egress.start,
 		OnStep: func(step string) { s.worker.Log.Debug(step, "session", s.ref.SessionID) },
 	}
 }
@@ -110,14 +112,17 @@ func (s *session) supervise() {
 		if err := s.save(true); err != nil {
 			s.worker.Log.Warn("cannot save a session's record", "session", s.ref.SessionID, "error", err)
 		}
-		if want := !s.worker.lease.held(); frozen == nil || *frozen != want {
+		wake(s.egress.wake)
+		// Nothing runs before its gateway does. A new sandbox has only its agent so far.
+		open := s.egress.isOpen()
+		if want := !s.worker.lease.held() || (s.adopted && !open); frozen == nil || *frozen != want {
 			if err := s.setFrozen(want); err != nil {
 				wait = min(wait, time.Second)
 			} else {
 				frozen = &want
 			}
 		}
-		if frozen != nil && !*frozen && !isClosed(s.running) {
+		if frozen != nil && !*frozen && open && !isClosed(s.running) {
 			s.processes.Resume()
 			close(s.running)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/process"
+	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
 )
 
 // maxUses bounds the calls, streams and commands that one session has open, and
@@ -36,6 +37,7 @@ func (w *worker) serveAssignment(r *http.Request, assignment wire.Assignment) (w
 	}
 	select {
 	case <-running:
+		_ = s.egress.awaitRevision(r.Context(), assignment.Rules) // the answer says how far it has got
 	case <-s.gone:
 	case <-r.Context().Done():
 	}
@@ -93,6 +95,7 @@ func startProcess(w *wire.Response, r *http.Request, s *session) error {
 		return wire.Errorf(wire.CodeInternal, "%q is not a process ID", request.ID)
 	}
 	env := s.worker.base.Env()
+	maps.Copy(env, sandbox.TrustEnv)
 	maps.Copy(env, s.spec.Env)
 	maps.Copy(env, request.Env)
 	request.Env = env

@@ -37,6 +37,7 @@ type session struct {
 	// journal and trace are nil if they could not be opened, and then nothing runs.
 	journal *journal
 	trace   *trace.Sink
+	egress  *egress
 
 	mu       sync.Mutex
 	revision int64
@@ -52,6 +53,7 @@ func (w *worker) newSession(ref wire.Ref) *session {
 		worker: w, ref: ref, lastUsed: time.Now(),
 		changed: make(chan struct{}, 1), running: make(chan struct{}), gone: make(chan struct{}),
 	}
+	s.egress = newEgress(s)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	return s
 }
@@ -72,6 +74,7 @@ func (s *session) apply(assignment wire.Assignment) {
 		s.stop(*assignment.End)
 		return
 	}
+	s.egress.want(assignment.Rules)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if assignment.Revision <= s.revision {
@@ -108,6 +111,7 @@ func (s *session) observe() wire.Observation {
 	// The phase is read first, so that a session that is gone always has its End.
 	gone := isClosed(s.gone)
 	seen := wire.Observation{Ref: s.ref, Phase: wire.PhaseStarting, End: s.end(), OOMKills: s.oomKills}
+	seen.Rules, seen.Spent = s.egress.observe()
 	switch {
 	case gone:
 		seen.Phase = wire.PhaseGone

@@ -21,6 +21,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
+	"github.com/bulkhead-sandbox/bulkhead/workers/gateway"
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
 	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
@@ -39,6 +40,7 @@ type Config struct {
 	MemoryOvercommit float64
 	// MinFreeDiskMiB is the free space that the worker defends.
 	MinFreeDiskMiB int64
+	Gateway        gateway.Config
 	Log            *slog.Logger
 	// Ready is called once, when the worker can take sessions.
 	Ready func()
@@ -48,6 +50,7 @@ type worker struct {
 	Config
 	runtime  *sandbox.Runtime
 	base     *images.Image
+	gateway  *gateway.Gateway
 	gVisor   string
 	capacity wire.Capacity
 	lanes    map[tunnel.Lane]*lane
@@ -69,6 +72,7 @@ type worker struct {
 func Run(ctx context.Context, config Config) error {
 	w := &worker{
 		Config:   config,
+		gateway:  gateway.New(config.Gateway),
 		lanes:    map[tunnel.Lane]*lane{tunnel.Control: {}, tunnel.Data: {}},
 		starting: make(chan struct{}, 2*runtime.NumCPU()),
 		wakeSync: make(chan struct{}, 1),

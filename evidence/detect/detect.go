@@ -28,6 +28,7 @@ var (
 	CredentialHunt = Rule{"credential_search", sdk.SeverityMedium, "T1552.001", "A search for credentials"}
 	MetadataProbe  = Rule{"metadata_probe", sdk.SeverityHigh, "T1552.005", "An attempt to reach a cloud metadata service"}
 	RuntimeProbe   = Rule{"runtime_probe", sdk.SeverityHigh, "T1613", "Probing for a container runtime's socket"}
+	DecoyUsed      = Rule{"decoy_used", sdk.SeverityHigh, "T1550.001", "A decoy credential was used"}
 	DenialBurst    = Rule{"denial_burst", sdk.SeverityMedium, "T1046", "A burst of denials"}
 )
 
@@ -39,7 +40,9 @@ const (
 
 // Match returns the rules that one record hits.
 func Match(record sdk.Record) []Rule {
-	if record.Source != sdk.SourceKernel {
+	if record.Source == sdk.SourceGateway && record.Secret != "" {
+		return matchDetail(record, func(event struct{ Decoy string }) []Rule { return when(event.Decoy != "", DecoyUsed) })
+	} else if record.Source != sdk.SourceKernel {
 		return nil
 	}
 	switch record.Type {

@@ -21,6 +21,7 @@ const (
 	classProcess = 1007
 	classFinding = 2004
 	classNetwork = 4001
+	classHTTP    = 4002
 	classAPI     = 6003
 
 	other = 99
@@ -87,6 +88,8 @@ func classify(record sdk.Record) (class, activity int, fields object) {
 			peer = object{"ip": address.Addr().String(), "port": address.Port()}
 		}
 		return classNetwork, 1, object{"src_endpoint": object{"uid": record.SessionID}, "dst_endpoint": peer}
+	case record.Type == wire.RecordRequest || record.Type == wire.RecordDial || record.Type == wire.RecordCut:
+		return classifyEgress(record)
 	case family == "process":
 		exec := Detail[wire.Exec](record) // a Syscall has the same Process
 		process := object{"pid": exec.PID, "name": path.Base(exec.Program), "cmd_line": words(exec.Argv), "user": object{"uid": fmt.Sprint(exec.EUID)}}

@@ -66,7 +66,7 @@ func describe(record sdk.Record) string {
 	switch record.Type {
 	case sdk.RecordSessionStart:
 		e := Detail[sdk.Envelope](record)
-		return fmt.Sprintf("%s (%.19s), policy %s, %g CPUs, %d MiB", e.Template, e.Image, e.Policy, e.CPUs, e.MemoryMiB)
+		return fmt.Sprintf("%s (%.19s), policy %s, %g CPUs, %d MiB", e.Template, e.Image, e.Policy+map[bool]string{true: " in AUDIT MODE"}[e.AuditMode], e.CPUs, e.MemoryMiB)
 	case sdk.RecordSessionSeal:
 		return fmt.Sprintf("%d records", record.Count)
 	case sdk.RecordCommandStart:
@@ -89,6 +89,8 @@ func describe(record sdk.Record) string {
 	case wire.RecordPrivilege, wire.RecordSyscall:
 		c := Detail[wire.Syscall](record)
 		return fmt.Sprintf("%s %s %s%v %s", who(c.Process), c.Program, c.Call, c.Args, c.Error)
+	case wire.RecordRequest, wire.RecordDial, wire.RecordResult, wire.RecordCut, wire.RecordLookup, wire.RecordSecret:
+		return describeEgress(record)
 	case wire.RecordGap:
 		gap := Detail[wire.Gap](record)
 		return gap.Cause + ": " + gap.What

@@ -36,7 +36,7 @@ func (a *app) runCommand() *cobra.Command {
 		Long: "Run one command in a new session, stream its output, and exit with its status.\n\n" +
 			"A path below the current directory has the same relative path in the sandbox's working\n" +
 			"directory. Any other path goes by its last element there.",
-		Example: "  bulkhead run -- python3 -c 'print(6*7)'\n  bulkhead run --in data.csv --out report -- python3 -c '...'",
+		Example: "  bulkhead run -- python3 -c 'print(6*7)'\n  bulkhead run --allow pip --in data.csv --out plot.png -- python3 -c '...'",
 		Args:    cobra.MinimumNArgs(1), Annotations: passesStatusOn,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, argv []string) error {
 			return a.run(ctx, client, flags, argv)
@@ -67,6 +67,7 @@ func (a *app) run(ctx context.Context, client *sdk.Client, flags runFlags, argv 
 		}
 	}()
 
+	noteAuditMode(session)
 	files := client.Files(session.ID).As(flags.User)
 	for _, input := range flags.inputs {
 		if err := upload(ctx, files, input, flags.inSandbox(input)); err != nil {
@@ -77,6 +78,7 @@ func (a *app) run(ctx context.Context, client *sdk.Client, flags runFlags, argv 
 	if _, exited := errors.AsType[exitStatus](outcome); outcome != nil && !exited {
 		return outcome
 	}
+	noteDenials(ctx, client, session.ID, flags.session.Policy+flags.session.PolicyDocument != "")
 	// Outputs are fetched even after a failure, which they often explain.
 	for _, output := range flags.outputs {
 		if err := download(ctx, files, flags.inSandbox(output), output); err != nil {

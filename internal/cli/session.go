@@ -18,6 +18,7 @@ func sessionFlags(flags *pflag.FlagSet, request *sdk.SessionRequest) {
 	flags.StringVar(&request.Purpose, "purpose", "", "what the new task is for")
 	flags.StringVar(&request.Customer, "customer", "", "the customer that the new task is for")
 	flags.StringVar(&request.Template, "template", "", "the template to start from (default base)")
+	policyFlags(flags, request)
 	flags.Float64Var(&request.CPUs, "cpus", 0, "CPUs (default 1)")
 	flags.Int64Var(&request.MemoryMiB, "memory", 0, "memory in MiB (default 512)")
 	flags.Int64Var(&request.DiskMiB, "disk", 0, "disk in MiB (default 4096)")
@@ -51,7 +52,7 @@ func (a *app) sessionCommand() *cobra.Command {
 			return a.print(session, "expires "+cell(session.ExpiresAt))
 		}),
 	}
-	return group("session", "Create, list and end sessions", a.sessionNew(), a.sessionList(), show, extend, a.sessionRemove())
+	return group("session", "Create, list and end sessions", a.sessionNew(), a.sessionList(), show, extend, a.narrowCommand(), a.sessionRemove())
 }
 
 func (a *app) sessionNew() *cobra.Command {
@@ -63,6 +64,7 @@ func (a *app) sessionNew() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			noteAuditMode(session)
 			return a.print(session, session.ID)
 		}),
 	}
@@ -81,8 +83,9 @@ func (a *app) sessionList() *cobra.Command {
 			if !all && len(filter.States) == 0 {
 				filter.States = []string{sdk.StateStarting, sdk.StateRunning}
 			}
-			return printTable(a, client.ListSessions(ctx, filter), "ID\tSTATE\tTEMPLATE\tCREATED\tENDS\tLABELS", func(s sdk.Session) []any {
-				return []any{s.ID, strings.TrimSuffix(s.State+": "+s.EndReason, ": "), s.Template, s.CreatedAt, cmp.Or(s.EndedAt, &s.ExpiresAt), s.Labels}
+			return printTable(a, client.ListSessions(ctx, filter), "ID\tSTATE\tTEMPLATE\tPOLICY\tCREATED\tENDS\tLABELS", func(s sdk.Session) []any {
+				policy := s.Policy + map[bool]string{true: " (AUDIT MODE)"}[s.AuditMode]
+				return []any{s.ID, strings.TrimSuffix(s.State+": "+s.EndReason, ": "), s.Template, policy, s.CreatedAt, cmp.Or(s.EndedAt, &s.ExpiresAt), s.Labels}
 			})
 		}),
 	}

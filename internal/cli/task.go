@@ -28,6 +28,7 @@ func (a *app) taskCommand() *cobra.Command {
 	}
 	create.Flags().StringVar(&request.Customer, "customer", "", "the customer that it is for")
 	create.Flags().Var(seconds{&request.TimeoutSeconds}, "timeout", "end the task after this long (default 1h)")
+	create.Flags().StringVar(&request.Policy, "policy", "", "the stored policy whose current revision it pins")
 	quotaFlags(create.Flags(), &request.Budget)
 
 	show := &cobra.Command{
@@ -42,7 +43,7 @@ func (a *app) taskCommand() *cobra.Command {
 			return a.removeEach(ctx, args, client.EndTask)
 		}),
 	}
-	return group("task", "Start, list and end tasks", create, a.taskList(), show, remove)
+	return group("task", "Start, list and end tasks", create, a.taskList(), show, a.repinCommand(), remove)
 }
 
 func (a *app) taskList() *cobra.Command {

@@ -3,6 +3,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -119,6 +120,7 @@ func (c *Config) check() error {
 		}
 		names[issuer.Name] = true
 	}
+	_, errProxy := c.Gateway.ProxyURL()
 	_, err := c.Gateway.Guard()
-	return err
+	return cmp.Or(errProxy, err)
 }

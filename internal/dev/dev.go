@@ -29,6 +29,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/workers"
+	"github.com/bulkhead-sandbox/bulkhead/workers/gateway"
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
 )
 
@@ -134,6 +135,7 @@ func (d *deployment) wire(db *store.DB) (*server.Server, error) {
 		Tenants: identity, Scheduler: placement, Log: log,
 		Sessions: &sessions.Service{DB: db, Scheduler: placement, Tenants: identity, Evidence: identity.Evidence, Log: log, ResultRetention: d.ResultRetention},
 	}
+	identity.RulesChanged = d.Sessions.RulesChanged
 	d.Audit = audit.New(audit.Config{Tenants: identity, Sessions: d.Sessions, MinRetention: d.Evidence.MinRetention})
 	handler := server.New(d.Services)
 	handler.Mount(issuerPath, d.issuer)
@@ -191,13 +193,15 @@ func (d *deployment) runWorker(ctx context.Context, earlier Env) error {
 	if _, err := os.Stat(d.layout.Data); err != nil {
 		fmt.Fprintln(d.Out, "Unpacking the base image (once for this data directory)...")
 	}
+	proxy, _ := d.Gateway.ProxyURL() // checked with the file
 	working, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var welcome sync.WaitGroup
 	err = workers.Run(working, workers.Config{
 		ServerURL: cmp.Or(d.Worker.ServerURL, d.url), Token: token, Layout: d.layout, Containerd: d.Worker.Containerd,
 		MaxSessions: d.Worker.MaxSessions, MemoryOvercommit: d.Worker.MemoryOvercommit, MinFreeDiskMiB: d.Worker.MinFreeDiskMiB,
-		Log: d.Options.Log,
+		Gateway: gateway.Config{Guard: d.Tenants.Guard, Proxy: proxy, NoProxy: d.Gateway.NoProxy, Log: d.Options.Log},
+		Log:     d.Options.Log,
 		Ready: func() {
 			welcome.Go(func() {
 				if err := d.welcome(working, earlier); err != nil {

@@ -58,6 +58,7 @@ func (f *flow) open(prepare func(*Rules) *policy.Decision) *policy.Decision {
 	for {
 		rules := s.rules.Load()
 		f.request.Task = rules.Task
+		f.decidedBy.Store(rules)
 		if denial := prepare(rules); denial != nil {
 			return denial
 		}

@@ -32,6 +32,7 @@ func (s *Session) Apply(rules Rules) {
 	var cut []*flow
 	for _, f := range open {
 		if denial := f.reconsider(&rules); denial != nil && f.cut(denial) {
+			f.decidedBy.Store(&rules)
 			cut = append(cut, f)
 		}
 	}

@@ -6,15 +6,16 @@ import (
 	"strings"
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // The types of events.
 const (
-	EventRequest = "egress.request"
-	EventConnect = "egress.connect"
-	EventResult  = "egress.result"
-	EventCut     = "egress.cut"
-	EventLookup  = "egress.lookup"
+	EventRequest = wire.RecordRequest
+	EventConnect = wire.RecordDial
+	EventResult  = wire.RecordResult
+	EventCut     = wire.RecordCut
+	EventLookup  = wire.RecordLookup
 )
 
 // What is recorded of a request.
@@ -34,6 +35,8 @@ type Event struct {
 	// Request is left out of a result, and has only a Host in a lookup.
 	Request  policy.Request  `json:"request,omitzero"`
 	Decision policy.Decision `json:"decision,omitzero"`
+	// Layers names the policies and limits that were in force.
+	Layers []string `json:"layers,omitempty"`
 	// Truncated is set if some of the request's text is left out.
 	Truncated bool `json:"truncated,omitempty"`
 	// Secret names the secrets that the request used or tried to, joined by commas.

@@ -34,6 +34,8 @@ type flow struct {
 	// marks are those that its rules earn, and earned those that the task lacked.
 	marks, earned []string
 
+	// decidedBy is the rules of its latest decision.
+	decidedBy         atomic.Pointer[Rules]
 	decoy             string
 	hidden            mask.Values
 	bytesOut, bytesIn atomic.Int64
@@ -69,6 +71,11 @@ func (f *flow) event(decision *policy.Decision) Event {
 	event := Event{Type: EventRequest, ID: f.id, Request: f.request, Decision: *decision, Decoy: f.decoy}
 	if f.raw() {
 		event.Type = EventConnect
+	}
+	if rules := f.decidedBy.Load(); rules != nil {
+		for _, layer := range rules.Stack {
+			event.Layers = append(event.Layers, layer.Name)
+		}
 	}
 	var used []string
 	for _, secret := range f.secrets {

@@ -3,6 +3,7 @@ package images
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,9 +22,14 @@ type Image struct {
 	Mounts []mount.Mount
 	// User is Config.User, looked up in the image.
 	User user.ExecUser
+	// Roots is the image's Bundle, if it has one.
+	Roots []byte
 
 	view string
 }
+
+// Bundle is where most programs look for root certificates.
+const Bundle = "etc/ssl/certs/ca-certificates.crt"
 
 // Env returns the image's environment.
 func (i *Image) Env() map[string]string {
@@ -35,13 +41,17 @@ func (i *Image) Env() map[string]string {
 	return env
 }
 
-func (i *Image) resolveUser(ctx context.Context) error {
+func (i *Image) inspect(ctx context.Context) error {
 	return mount.WithReadonlyTempMount(ctx, i.Mounts, func(dir string) error {
 		root, err := os.OpenRoot(dir)
 		if err != nil {
 			return err
 		}
 		defer root.Close()
+		if bundle, err := root.Open(Bundle); err == nil {
+			i.Roots, _ = io.ReadAll(io.LimitReader(bundle, 4<<20))
+			_ = bundle.Close()
+		}
 		passwd, err := root.Open("etc/passwd")
 		if err != nil {
 			return err

@@ -62,7 +62,7 @@ func (s Store) Load(ctx context.Context, archive string, overlay Overlay) (*Imag
 	if loaded.view, loaded.Mounts, err = s.view(ctx, config.RootFS.DiffIDs, layer); err != nil {
 		return nil, err
 	}
-	return loaded, loaded.resolveUser(ctx)
+	return loaded, loaded.inspect(ctx)
 }
 
 func (s Store) unpack(ctx context.Context, archive string) (client.Image, error) {

@@ -44,6 +44,7 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	}{
 		{"check the writable paths", c.checkPaths},
 		{"write the launcher", c.writeLauncher},
+		{"add the tenant's root certificate", c.writeTrust},
 		{"create the network", c.createNetwork},
 		{"create the container", c.createContainer},
 		{"create the task", c.createTask},
@@ -81,7 +82,13 @@ func (c *creation) writeLauncher(context.Context) error {
 	return cmp.Or(os.WriteFile(c.runtime.launcherPath(c.ID), []byte(c.runtime.launcher(c.spec)), 0o700), c.runtime.writeTraceConfig(c.ID))
 }
 
-func (c *creation) createNetwork(context.Context) error { return c.runtime.network(c.ID).create() }
+func (c *creation) createNetwork(context.Context) error {
+	err := c.runtime.network(c.ID).create()
+	if err == nil && c.spec.OnNetwork != nil {
+		c.spec.OnNetwork()
+	}
+	return err
+}
 
 func (c *creation) createContainer(ctx context.Context) (err error) {
 	// The stock shim, because gVisor's own cannot checkpoint.
@@ -92,7 +99,10 @@ func (c *creation) createContainer(ctx context.Context) (err error) {
 }
 
 func (c *creation) createTask(ctx context.Context) (err error) {
-	c.task, err = c.container.NewTask(ctx, cio.NullIO, client.WithRootFS(c.spec.Image.Mounts))
+	mounts, err := c.rootMounts()
+	if err == nil {
+		c.task, err = c.container.NewTask(ctx, cio.NullIO, client.WithRootFS(mounts))
+	}
 	return err
 }
 

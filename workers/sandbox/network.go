@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"net"
 	"net/netip"
@@ -90,8 +91,8 @@ func prepareInner(gateway netns.NsHandle) error {
 	return netlink.RouteAdd(&netlink.Route{Gw: gatewayIP.AsSlice()})
 }
 
-// routeGateway makes every destination local, so that an attempt to leave is
-// refused at once instead of hanging.
+// routeGateway makes every destination local, so that all that the sandbox sends
+// ends at the gateway's sockets or is refused.
 func routeGateway() error {
 	loopback, err := raise("lo")
 	if err != nil {
@@ -172,5 +173,11 @@ func TryNetwork() error {
 	}
 	defer os.RemoveAll(scratch)
 	n := network{inner: filepath.Join(scratch, "inner"), gateway: filepath.Join(scratch, "gateway")}
-	return errors.Join(n.create(), n.remove())
+	if err = n.create(); err == nil {
+		var tcp, dns io.Closer
+		if tcp, dns, err = n.intercept(); err == nil {
+			err = errors.Join(tcp.Close(), dns.Close())
+		}
+	}
+	return errors.Join(err, n.remove())
 }

@@ -41,6 +41,10 @@ type Spec struct {
 	Root bool
 	// Writable lists the only directories that can be written. Empty means all.
 	Writable []string
+	// Trust is a root certificate, in DER, to add to the image's.
+	Trust []byte
+	// OnNetwork, if set, is called once Intercept can be.
+	OnNetwork func()
 	// OnStep, if set, is called before each step of Create.
 	OnStep func(step string)
 }

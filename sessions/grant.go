@@ -1,0 +1,164 @@
+package sessions
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
+)
+
+const maxNarrowings = 8
+
+// asked is the policy that a create asks for, checked as far as it can be outside a transaction.
+type asked struct {
+	name           string
+	inline, narrow *tenants.Parsed
+	// rootUnasked is unset for a policy that nobody wrote, whose root is only a permission.
+	rootUnasked bool
+}
+
+func parseAsked(request sdk.SessionRequest) (a asked, err error) {
+	a.name, a.rootUnasked = request.Policy, len(request.Allow) == 0 || request.PolicyDocument != ""
+	if request.PolicyDocument != "" || len(request.Allow) > 0 {
+		var source []byte
+		if request.PolicyDocument != "" {
+			source = []byte(request.PolicyDocument)
+		}
+		if request.Policy != "" {
+			return a, problem.Invalid("policy", "a stored policy cannot be added to; give policy, or else policy_document and allow")
+		}
+		a.inline = new(tenants.Parsed)
+		*a.inline, err = tenants.Parse("policy_document", source, request.Allow...)
+	}
+	if err == nil && request.Narrow != "" {
+		a.narrow = new(tenants.Parsed)
+		*a.narrow, err = tenants.ParseLimit("narrow", []byte(request.Narrow))
+	}
+	return a, err
+}
+
+// pin ties a task to a policy's current revision. A task has one policy for life,
+// which only its owner can choose, so that none of its tokens can reach further.
+func (t *task) pin(tx *store.Tx, caller *tenants.Caller, name string) (current *tenants.Revision, err error) {
+	if tenants.CheckLine("policy", name) == nil {
+		current, err = tenants.CurrentRevision(tx, name)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case current == nil || current.IsLimit:
+		return nil, cmp.Or(caller.Binding.RequirePolicy(name, ""), error(problem.Invalid("policy", "there is no policy %.100q", name)))
+	case name == tenants.DefaultPolicy || name == t.Policy:
+	case t.Policy != "":
+		return nil, problem.Invalid("policy", "the task's is %q, which cannot change; a session can use that, or default", t.Policy)
+	case caller.TaskID != "":
+		return nil, problem.New(sdk.CodeForbidden, "the task has no policy, and a task token cannot give it one")
+	default:
+		t.Policy, t.PolicyRevision = name, current.Number
+	}
+	return current, caller.Binding.RequirePolicy(name, current.Tier)
+}
+
+// granted is what a session is to start with, beyond what its row holds.
+type granted struct {
+	env  map[string]string
+	root []byte
+}
+
+// grant settles a new session's policy, sandbox and secrets. The tenant and the task must be locked.
+func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *session, a asked) error {
+	name := cmp.Or(a.name, own.Policy, tenants.DefaultPolicy)
+	if a.inline != nil {
+		saved, err := tenants.SaveInline(tx, caller, *a.inline)
+		if err != nil {
+			return err
+		}
+		name = saved.Name
+	}
+	current, err := own.pin(tx, caller, name)
+	if err != nil {
+		return err
+	}
+	row.Policy, row.Tier = name, current.Tier
+	if name != tenants.DefaultPolicy {
+		row.PolicyRevision = own.PolicyRevision
+	}
+	layers, err := row.grantingLayers(tx)
+	stack, errStack := compiled.Stack(layers)
+	if err := cmp.Or(err, errStack, row.fit(caller, own, stack, a.rootUnasked && name != tenants.DefaultPolicy)); err != nil {
+		return err
+	}
+	for _, use := range stack.Secrets() {
+		if err := caller.Binding.RequireSecret(use.Name); err != nil {
+			return err
+		}
+		row.Secrets = append(row.Secrets, use)
+	}
+	if a.narrow != nil {
+		row.Narrowings = 1
+		_, err = tenants.SaveNarrowing(tx, caller, row.ID, *a.narrow)
+	}
+	return err
+}
+
+// fit holds a session's own settings within the pinned and the current revision.
+func (s *session) fit(caller *tenants.Caller, own *task, stack policy.Stack, rootUnasked bool) error {
+	wantsRoot, root := s.Sandbox.Root, true
+	s.AuditMode = true
+	for _, layer := range stack {
+		p := layer.Policy
+		if root, s.AuditMode = root && p.Sandbox.Root, s.AuditMode && p.Audits(); wantsRoot && !root {
+			return problem.New(sdk.CodeForbidden, "the policy %s does not permit sandbox.root", layer.Name)
+		} else if !p.PermitsPurpose(own.Purpose) {
+			return problem.New(sdk.CodeForbidden, "the policy %s is only for the purposes %q, and the task's is %q", layer.Name, p.Purposes, own.Purpose)
+		}
+	}
+	s.Sandbox.Root = wantsRoot || (root && rootUnasked && caller.Require(sdk.ActionSessionsRoot) == nil)
+	chosen := len(s.Sandbox.Writable) > 0
+	for _, layer := range slices.Backward(stack) {
+		allowed := layer.Policy.Sandbox.Writable
+		if len(s.Sandbox.Writable) == 0 {
+			s.Sandbox.Writable = allowed
+		}
+		for _, dir := range s.Sandbox.Writable {
+			if len(allowed) > 0 && !slices.ContainsFunc(allowed, func(outer string) bool { return within(dir, outer) }) {
+				advice := map[bool]string{false: "; name directories that both revisions permit"}[chosen]
+				return problem.New(sdk.CodeForbidden, "the policy %s does not permit writing to %s%s", layer.Name, dir, advice)
+			}
+		}
+	}
+	return checkWritable(s.Sandbox.Writable)
+}
+
+// provide returns what the sandbox is given: the tenant's root, and for each secret what stands in for it.
+func (s *Service) provide(tx *store.Tx, row *session) (g granted, err error) {
+	g.env = map[string]string{}
+	g.root, err = s.Tenants.Root(tx)
+	if err != nil || len(row.Secrets) == 0 {
+		return g, err
+	}
+	stored, err := tenants.SecretsFor(tx, row.secretNames())
+	for _, use := range row.Secrets {
+		i := slices.IndexFunc(stored, func(secret tenants.Secret) bool { return secret.Name == use.Name && secret.RevokedAt == nil })
+		if i < 0 || err != nil {
+			return g, cmp.Or(err, error(problem.Invalid("policy", "it needs the secret %q, which does not exist", use.Name)))
+		}
+		if g.env[use.Env] = stored[i].Placeholder; stored[i].Kind == sdk.SecretDecoy {
+			g.env[use.Env], err = s.Tenants.OpenSecret(tx, &stored[i])
+		}
+	}
+	return g, err
+}
+
+func (s *session) secretNames() []string {
+	names := []string{}
+	for _, use := range s.Secrets {
+		names = append(names, use.Name)
+	}
+	return names
+}

@@ -1,0 +1,133 @@
+package sessions
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+)
+
+// rolloutWait is how long a caller waits for workers to confirm a change.
+const rolloutWait = 10 * time.Second
+
+func affectedBy(a tenants.Affected) []store.Clause {
+	return []store.Clause{
+		isLive, store.If(a.Policy != "", store.Where("policy = ?", a.Policy)),
+		store.If(a.TaskID != "", inTask(a.TaskID)), store.If(a.SessionID != "", store.ByID(a.SessionID)),
+	}
+}
+
+var isBehind = store.Where("rules_applied < rules_wanted")
+
+// RulesChanged has workers fetch their sessions' rules again, once tx commits. The
+// tenant must be locked, so that no session is admitted in between.
+func (s *Service) RulesChanged(tx *store.Tx, affected tenants.Affected) error {
+	changed, err := store.Change[session](tx, store.Set{"rules_wanted": store.Expr("rules_wanted + 1")}, affectedBy(affected)...)
+	if changed > 0 {
+		tx.OnCommit(func() { go s.push(tx.TenantID(), affected) })
+	}
+	return err
+}
+
+// push spares the wait for each worker's next sync, which makes good whatever this misses.
+func (s *Service) push(tenantID string, affected tenants.Affected) {
+	ctx, cancel := context.WithTimeout(context.Background(), rolloutWait)
+	defer cancel()
+	// A session that is starting is told by its create.
+	rows, _ := s.listRows(ctx, store.Tenant(tenantID), append(affectedBy(affected), isBehind, store.Where("state = ?", sdk.StateRunning))...)
+	var pushes errgroup.Group
+	pushes.SetLimit(32)
+	for i := range rows {
+		pushes.Go(func() error {
+			_, err := s.converge(ctx, &rows[i], nil)
+			return err
+		})
+	}
+	_ = pushes.Wait()
+}
+
+// rollout says which sessions have yet to confirm what is wanted of them now, waiting for them up to patience.
+func (s *Service) rollout(ctx context.Context, tenantID string, affected tenants.Affected, patience time.Duration) (*sdk.Rollout, error) {
+	type progress struct {
+		ID                        string
+		RulesWanted, RulesApplied int64
+	}
+	var wanted map[string]int64
+	for pause, deadline := time.Millisecond, time.Now().Add(patience); ; pause = min(2*pause, 100*time.Millisecond) {
+		behind, err := store.View(ctx, s.DB, store.Tenant(tenantID), func(tx *store.Tx) ([]progress, error) {
+			// A session that has ended counts until its worker has confirmed that.
+			return store.Aggregate[session, []progress](tx, "id, rules_wanted, rules_applied", append(affectedBy(affected)[1:],
+				isBehind, store.Where("id IN (SELECT session_id FROM reservations WHERE tenant_id = ?)", tenantID), store.OrderBy("id"))...)
+		})
+		if wanted == nil {
+			wanted = map[string]int64{}
+			for _, row := range behind {
+				wanted[row.ID] = row.RulesWanted
+			}
+		}
+		rollout := &sdk.Rollout{}
+		for _, row := range behind {
+			if row.RulesApplied < wanted[row.ID] && len(rollout.Pending) < 100 {
+				rollout.Pending = append(rollout.Pending, row.ID)
+			}
+		}
+		if rollout.Applied = rollout.Pending == nil; err != nil || rollout.Applied || ctx.Err() != nil || time.Now().After(deadline) {
+			return rollout, err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// observeEgress takes in what a worker enforces and what its session has spent. The row is locked.
+func (s *Service) observeEgress(tx *store.Tx, row *session, seen wire.Observation) (err error) {
+	if !row.egressChangedBy(seen) {
+		return nil
+	}
+	if sent := seen.Spent.BytesOut - row.SpentBytes; sent > 0 {
+		err = s.Tenants.AddUsage(tx, row.Holder, time.Now(), tenants.Counts{BytesOut: sent})
+	}
+	row.RulesApplied = min(max(row.RulesApplied, seen.Rules), row.RulesWanted)
+	row.SpentRequests, row.SpentBytes = max(row.SpentRequests, seen.Spent.Requests), max(row.SpentBytes, seen.Spent.BytesOut)
+	return cmp.Or(err, store.Write(tx, row, "rules_applied", "spent_requests", "spent_bytes"))
+}
+
+func (s *session) egressChangedBy(seen wire.Observation) bool {
+	return seen.Rules > s.RulesApplied || seen.Spent.Requests > s.SpentRequests || seen.Spent.BytesOut > s.SpentBytes
+}
+
+// Mark puts marks on a session's task, and returns once all of its sessions enforce them.
+func (s *Service) Mark(ctx context.Context, workerID string, request wire.MarkRequest) error {
+	row, err := s.held(ctx, workerID, request.Ref)
+	if err != nil {
+		return err
+	}
+	affected := tenants.Affected{TaskID: row.TaskID}
+	err = s.DB.Update(ctx, row.scope(), func(tx *store.Tx) error {
+		errLock := tenants.Lock(tx)
+		own, err := store.Get[task](tx, store.ByID(row.TaskID))
+		if err := cmp.Or(errLock, err); err != nil {
+			return err
+		}
+		had := len(own.Marks)
+		if own.Marks = slices.Compact(slices.Sorted(slices.Values(append(own.Marks, request.Marks...)))); len(own.Marks) == had {
+			return nil
+		}
+		return cmp.Or(s.RulesChanged(tx, affected), store.Write(tx, own, "marks"),
+			s.Evidence.Append(tx, row.draft("task.mark", sdk.OutcomeSucceeded, map[string][]string{"marks": request.Marks})))
+	})
+	if err != nil {
+		return err
+	}
+	rollout, err := s.rollout(ctx, row.TenantID, affected, rolloutWait)
+	if err == nil && !rollout.Applied {
+		err = wire.Errorf(wire.CodeUnavailable, "not every session of the task has confirmed its marks")
+	}
+	return err
+}

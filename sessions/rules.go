@@ -1,0 +1,147 @@
+package sessions
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+)
+
+// grantingLayers returns the pinned revision, and the current one if that is
+// another. It returns none once the policy has been deleted.
+func (s *session) grantingLayers(tx *store.Tx) ([]wire.Layer, error) {
+	current, err := tenants.CurrentRevision(tx, s.Policy)
+	if current == nil {
+		return nil, err
+	} else if current.Number == s.PolicyRevision {
+		return []wire.Layer{current.Layer()}, nil
+	}
+	pinned, err := tenants.FindRevision(tx, s.policyLabel())
+	if err != nil {
+		return nil, err
+	}
+	return []wire.Layer{pinned.Layer(), current.Layer()}, nil
+}
+
+func (s *session) policyLabel() string { return tenants.Label(s.Policy, s.PolicyRevision) }
+
+// held returns a session that a worker holds and that has not ended. Only about
+// those does a worker learn anything.
+func (s *Service) held(ctx context.Context, workerID string, ref wire.Ref) (*session, error) {
+	row, err := s.assigned(ctx, workerID, ref)
+	if err == nil && (row == nil || !row.live()) {
+		err = wire.Errorf(wire.CodeSessionEnded, "the session is not running on this worker")
+	}
+	return row, err
+}
+
+// forWorker answers a worker's question about one of its sessions.
+func forWorker[Answer any](ctx context.Context, s *Service, workerID string, ref wire.Ref, answer func(*store.Tx, *session) (Answer, error)) (Answer, error) {
+	row, err := s.held(ctx, workerID, ref)
+	if err != nil {
+		return *new(Answer), err
+	}
+	return store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (Answer, error) { return answer(tx, row) })
+}
+
+// Rules returns what a session's egress is decided by. The revision is read first,
+// so what follows is at least as new.
+func (s *Service) Rules(ctx context.Context, workerID string, ref wire.Ref) (*wire.Rules, error) {
+	return forWorker(ctx, s, workerID, ref, s.rulesOf)
+}
+
+func (s *Service) rulesOf(tx *store.Tx, row *session) (*wire.Rules, error) {
+	own, err := store.Get[task](tx, store.ByID(row.TaskID))
+	if err != nil {
+		return nil, err
+	}
+	rules := &wire.Rules{
+		Revision: row.RulesWanted, Purpose: own.Purpose, Customer: own.Customer, Marks: own.Marks,
+		Spent: wire.Spent{Requests: row.SpentRequests, BytesOut: row.SpentBytes},
+	}
+	if !own.follows(row) {
+		rules.Elsewhere, err = store.Aggregate[session, wire.Spent](tx, "COALESCE(SUM(spent_requests), 0) AS requests, COALESCE(SUM(spent_bytes), 0) AS bytes_out",
+			inTask(own.ID), store.Where("ended_at IS NOT NULL OR worker_id <> ?", row.WorkerID))
+	}
+	binding, errBinding := tenants.BindingOf(tx, row.IdentityID)
+	granting, errLayers := row.grantingLayers(tx)
+	stack, errStack := compiled.Stack(granting)
+	if sdk.HasCode(errBinding, sdk.CodeUnauthenticated) || slices.ContainsFunc(stack, func(layer policy.Layer) bool {
+		return binding.RequirePolicy(row.Policy, layer.Policy.Tier) != nil
+	}) {
+		granting, stack, errBinding = nil, nil, nil // its owner has gone, or may no longer use it
+	}
+	limits, errLimits := tenants.Ceilings(tx)
+	if err := cmp.Or(err, errBinding, errLayers, errStack, errLimits); err != nil {
+		return nil, err
+	}
+	if row.Narrowings > 0 {
+		narrowings, failed := tenants.Narrowings(tx, row.ID)
+		limits, err = append(limits, narrowings...), failed
+	}
+	rules.Layers = granting
+	for _, limit := range limits {
+		rules.Layers = append(rules.Layers, limit.Layer())
+	}
+	return rules, cmp.Or(err, s.addSecrets(tx, rules, row, stack, binding))
+}
+
+// addSecrets lists a secret that the session has lost as revoked, so that its
+// placeholder is refused and its hosts still take no other credential.
+func (s *Service) addSecrets(tx *store.Tx, rules *wire.Rules, row *session, stack policy.Stack, binding *tenants.Binding) error {
+	stored, err := tenants.SecretsFor(tx, row.secretNames())
+	for _, secret := range stored {
+		granted := slices.ContainsFunc(stack.Secrets(), func(use policy.SecretUse) bool { return use.Name == secret.Name })
+		if secret.Kind != sdk.SecretDecoy {
+			rules.Secrets = append(rules.Secrets, wire.Secret{
+				Name: secret.Name, Placeholder: secret.Placeholder, Hosts: secret.Settings.Hosts, Header: secret.Settings.Header,
+				AllowOtherCredentials: secret.Settings.AllowOtherCredentials,
+				Revoked:               secret.RevokedAt != nil || !granted || binding.RequireSecret(secret.Name) != nil,
+			})
+		} else if secret.RevokedAt == nil {
+			value, failed := s.Tenants.OpenSecret(tx, &secret)
+			rules.Decoys, err = append(rules.Decoys, wire.Decoy{Name: secret.Name, Value: value}), cmp.Or(err, failed)
+		}
+	}
+	return err
+}
+
+// Credential returns a secret's value, if the session may use it at this moment.
+// It fails if the worker's rules are behind, whose hosts could be the old value's.
+func (s *Service) Credential(ctx context.Context, workerID string, request wire.CredentialRequest) (wire.Credential, error) {
+	return forWorker(ctx, s, workerID, request.Ref, func(tx *store.Tx, row *session) (credential wire.Credential, _ error) {
+		rules, errRules := s.rulesOf(tx, row)
+		stored, errSecrets := tenants.SecretsFor(tx, row.secretNames())
+		wanted, err := store.Aggregate[session, int64](tx, "rules_wanted", store.ByID(row.ID))
+		if err := cmp.Or(errRules, errSecrets, err); err != nil {
+			return credential, err
+		} else if wanted != request.Revision {
+			return credential, wire.Errorf(wire.CodeStaleRules, "the rules have changed")
+		}
+		i := slices.IndexFunc(stored, func(secret tenants.Secret) bool { return secret.Name == request.Name })
+		if i < 0 || !slices.ContainsFunc(rules.Secrets, func(secret wire.Secret) bool { return secret.Name == request.Name && !secret.Revoked }) {
+			return credential, wire.Errorf(wire.CodePermissionDenied, "the session may not use this secret")
+		}
+		credential.Lifetime = time.Hour
+		if credential.Value, err = s.Tenants.OpenSecret(tx, &stored[i]); err == nil && stored[i].Kind == sdk.SecretIdentity {
+			credential.Lifetime = tenants.IdentityLifetime / 2
+			credential.Value, err = s.Tenants.MintIdentity(tx, row.IdentityID, credential.Value, map[string]any{
+				"tenant_id": row.TenantID, "task_id": row.TaskID, "session_id": row.ID, "purpose": row.Purpose, "customer": row.Customer,
+				"policy": row.Policy, "tier": row.Tier,
+			})
+		}
+		return credential, err
+	})
+}
+
+// Authority returns an intermediate of the tenant whose session the worker holds.
+func (s *Service) Authority(ctx context.Context, workerID string, ref wire.Ref) (wire.Authority, error) {
+	return forWorker(ctx, s, workerID, ref, func(tx *store.Tx, _ *session) (wire.Authority, error) { return s.Tenants.Intermediate(tx) })
+}

@@ -1,0 +1,190 @@
+package tenants
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"regexp"
+	"slices"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+)
+
+const maxPolicies = 1000
+
+// Scoped names say which policies and secrets may be written, and so have no spaces.
+var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+
+func checkPlainName(name string) error {
+	if !plainName.MatchString(name) {
+		return problem.Invalid("name", "%.100q must be 1 to 63 letters, digits and _ . -", name)
+	}
+	return nil
+}
+
+func checkPolicyName(name string) error {
+	if name == DefaultPolicy {
+		return problem.Invalid("name", "the policy %s is built in, and allows no egress; choose another name", name)
+	}
+	return checkPlainName(name)
+}
+
+// Binding is what a service account may use. A person's is nil, and allows all.
+type Binding sdk.AccountSettings
+
+func listed(names []string, name string) bool {
+	return slices.Contains(names, name) || slices.Contains(names, "*")
+}
+
+// RequirePolicy fails unless the binding covers a policy of that tier.
+func (b *Binding) RequirePolicy(name, tier string) error {
+	switch {
+	case b == nil:
+		return nil
+	case !listed(b.Policies, name):
+		return forbidden("the service account may not use the policy %q", name)
+	case name != DefaultPolicy && !policy.TierWithin(tier, b.Tier):
+		return forbidden("the service account is bound to the %s tier, and the policy's is %s", b.Tier, tier)
+	default:
+		return nil
+	}
+}
+
+// RequireSecret fails unless the binding covers a secret.
+func (b *Binding) RequireSecret(name string) error {
+	if b != nil && !listed(b.Secrets, name) {
+		return forbidden("the service account may not use the secret %q", name)
+	}
+	return nil
+}
+
+// BindingOf returns what a task's owner may use now. It fails with
+// unauthenticated or forbidden if they can no longer start sessions at all.
+func BindingOf(tx *store.Tx, identityID string) (*Binding, error) {
+	var owner Caller
+	if err := identify(tx, identityID, &owner); err != nil {
+		return nil, err
+	}
+	return owner.Binding, nil
+}
+
+func widens(before, after *policy.Policy) bool {
+	return before == nil || policy.Diff(before, after).Widens
+}
+
+// mayGrant says whether the caller may put one revision after another. Outside the
+// development tier, anyone who writes policies may narrow, but widening takes an owner.
+func (c *Caller) mayGrant(name string, before, after *policy.Policy) error {
+	for _, p := range []*policy.Policy{before, after} {
+		if p == nil {
+			continue
+		}
+		if err := c.Binding.RequirePolicy(name, p.Tier); err != nil {
+			return err
+		}
+		if p.Tier != policy.TierDevelopment && c.Require(sdk.ActionAccessWrite) != nil && widens(before, after) {
+			return forbidden("this would widen access in the %s tier, which takes a signed-in owner", p.Tier)
+		}
+	}
+	return nil
+}
+
+func currentPolicy(tx *store.Tx, name string) (*policy.Policy, error) {
+	current, err := CurrentRevision(tx, name, withoutSource)
+	if current == nil {
+		return nil, err
+	}
+	return current.Compiled()
+}
+
+// publish saves a revision, and has the sessions under it decided again. affected is "" for all.
+func (s *Service) publish(tx *store.Tx, caller *Caller, name, affected string, parsed Parsed) (*sdk.Policy, error) {
+	before, err := currentPolicy(tx, name)
+	if err != nil {
+		return nil, err
+	}
+	saved, changed, err := save(tx, name, parsed, caller.ID)
+	if err != nil || !changed {
+		return store.Show(saved, err)
+	}
+	wider := widens(before, parsed.Policy) && (before != nil || !parsed.limit)
+	deed := caller.Deed("policy.put", map[string]any{"digest": saved.Digest, "widens": wider, "document": json.RawMessage(saved.Canonical)})
+	if deed.Policy = Label(name, saved.Number); wider {
+		err = s.Evidence.Append(tx, deed)
+	} else {
+		s.Evidence.Note(tx, deed)
+	}
+	return store.Show(saved, cmp.Or(err, s.RulesChanged(tx, Affected{Policy: affected})))
+}
+
+// Affected selects the live sessions whose rules have changed. All that is set must match.
+type Affected struct{ Policy, TaskID, SessionID string }
+
+// PutPolicy saves a revision. A document that cannot load changes nothing.
+func (s *Service) PutPolicy(ctx context.Context, caller *Caller, name string, source []byte) (saved *sdk.Policy, err error) {
+	if err := cmp.Or(caller.Require(sdk.ActionPoliciesWrite), checkPolicyName(name)); err != nil {
+		return nil, err
+	}
+	parsed, err := Parse(name, append([]byte{}, source...))
+	if err != nil {
+		return nil, err
+	}
+	err = s.administer(ctx, caller, sdk.ActionPoliciesWrite, func(tx *store.Tx) error {
+		before, err := currentPolicy(tx, name)
+		if err == nil && before == nil {
+			err = store.RequireRoom[Revision](tx, "policies", maxPolicies, isPolicy)
+		}
+		if err = cmp.Or(err, caller.mayGrant(name, before, parsed.Policy)); err == nil {
+			saved, err = s.publish(tx, caller, name, name, parsed)
+		}
+		return err
+	})
+	return saved, err
+}
+
+var isPolicy = store.Where("is_current AND name NOT LIKE '%:%'")
+
+// DeletePolicy leaves the sessions that use it with no egress.
+func (s *Service) DeletePolicy(ctx context.Context, caller *Caller, name string) error {
+	_, err := Administer(ctx, s, caller, sdk.ActionPoliciesWrite, Change{Type: "policy.delete", Name: name, Narrows: new(true)}, func(tx *store.Tx) (*Revision, error) {
+		if err := checkPolicyName(name); err != nil {
+			return nil, err
+		}
+		current, err := FindRevision(tx, name)
+		if err != nil {
+			return nil, err
+		}
+		return nil, cmp.Or(caller.Binding.RequirePolicy(name, current.Tier), retire(tx, name), s.RulesChanged(tx, Affected{Policy: name}))
+	})
+	return err
+}
+
+// PutCeiling sets the tenant's own limit on all of its sessions.
+func (s *Service) PutCeiling(ctx context.Context, caller *Caller, source []byte) (saved *sdk.Policy, err error) {
+	parsed, err := ParseLimit("ceiling", source)
+	if err := cmp.Or(caller.Require(sdk.ActionAccessWrite), err); err != nil {
+		return nil, err
+	}
+	err = s.administer(ctx, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (err error) {
+		saved, err = s.publish(tx, caller, tenantCeiling, "", parsed)
+		return err
+	})
+	return saved, err
+}
+
+// PutOperatorCeiling sets a limit that the tenant cannot lift.
+func (s *Service) PutOperatorCeiling(ctx context.Context, caller *Caller, tenantID string, source []byte) (*sdk.Policy, error) {
+	parsed, err := ParseLimit("ceiling", source)
+	if err := cmp.Or(caller.RequireOperator(), err); err != nil {
+		return nil, err
+	}
+	return store.Commit(ctx, s.DB, store.Tenant(tenantID), func(tx *store.Tx) (*sdk.Policy, error) {
+		if err := Lock(tx); err != nil {
+			return nil, err
+		}
+		return s.publish(tx, caller, operatorCeiling, "", parsed)
+	})
+}

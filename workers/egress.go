@@ -1,0 +1,235 @@
+package workers
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
+	"github.com/bulkhead-sandbox/bulkhead/workers/gateway"
+)
+
+const (
+	serverTimeout = 15 * time.Second
+	rulesRetry    = 250 * time.Millisecond
+)
+
+// egress keeps one session's gateway supplied with rules and secrets. Whenever it
+// knows that its rules may be out of date, the gateway denies everything.
+type egress struct {
+	session *session
+	wake    chan struct{}
+	started sync.Once
+	// running is done once the session's network has been cut.
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	gateway *gateway.Session
+	// wanted is the latest revision heard of. inForce is the one being enforced, or 0
+	// while all is denied or they are changing, and confirmed is the latest that ever was.
+	wanted, inForce, confirmed int64
+	// changed closes when one of those does.
+	changed     chan struct{}
+	credentials map[string]credential
+}
+
+type credential struct {
+	value   string
+	expires time.Time
+}
+
+func newEgress(s *session) *egress {
+	return &egress{session: s, wake: make(chan struct{}, 1), changed: make(chan struct{}), wanted: 1}
+}
+
+func (e *egress) want(revision int64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if revision > e.wanted {
+		e.wanted = revision
+		wake(e.wake)
+	}
+}
+
+func (e *egress) call(ctx context.Context, path string, request, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
+	defer cancel()
+	return e.session.worker.lanes[tunnel.Control].call(ctx, path, request, reply)
+}
+
+func (e *egress) start() { e.started.Do(func() { e.running.Go(e.run) }) }
+
+// run follows the rules until the session ends, and then cuts its network.
+func (e *egress) run() {
+	s := e.session
+	for s.ctx.Err() == nil {
+		e.mu.Lock()
+		behind := e.inForce < e.wanted
+		e.mu.Unlock()
+		var retry <-chan time.Time
+		if !s.worker.lease.held() {
+			e.enforce(gateway.Rules{}, 0)
+		} else if behind {
+			if err := e.refresh(); err == nil {
+				continue
+			} else if !wire.HasCode(err, wire.CodeUnavailable) && !wire.HasCode(err, wire.CodeSessionEnded) && s.ctx.Err() == nil {
+				s.worker.Log.Warn("cannot get a session's rules, so its egress is denied", "session", s.ref.SessionID, "error", err)
+			}
+			e.enforce(gateway.Rules{}, 0)
+			retry = time.After(rulesRetry)
+		}
+		select {
+		case <-e.wake:
+		case <-retry:
+		case <-s.ctx.Done():
+		}
+	}
+	if e.gateway != nil {
+		e.gateway.Close()
+	}
+}
+
+func (e *egress) refresh() error {
+	s := e.session
+	// Meanwhile the old rules hold, so a server that does not answer must not be waited for long.
+	ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
+	defer cancel()
+	var given wire.Rules
+	if err := e.call(ctx, "/rules", s.ref, &given); err != nil {
+		return err
+	}
+	stack, err := compiled.Stack(given.Layers)
+	if err == nil && e.gateway == nil {
+		err = e.open(given.Spent)
+	}
+	if err != nil {
+		return err
+	}
+	rules := gateway.Rules{
+		Stack: stack, SpentElsewhere: gateway.Spent(given.Elsewhere),
+		Task: policy.Task{ID: s.spec.TaskID, Purpose: given.Purpose, Customer: given.Customer, Marks: given.Marks},
+	}
+	for _, secret := range given.Secrets {
+		rules.Secrets = append(rules.Secrets, gateway.Secret(secret))
+	}
+	for _, decoy := range given.Decoys {
+		rules.Decoys = append(rules.Decoys, gateway.Decoy(decoy))
+	}
+	e.enforce(rules, given.Revision)
+	return nil
+}
+
+func (e *egress) open(spent wire.Spent) error {
+	s := e.session
+	tcp, dns, err := s.worker.runtime.Intercept(s.ref.SessionID)
+	if err != nil {
+		s.worker.Log.Error("cannot open a session's gateway", "session", s.ref.SessionID, "error", err)
+		s.stop(wire.End{Reason: wire.EndStartFailed, Detail: "the gateway did not start; the worker's log has the cause"})
+		return err
+	}
+	opened := s.worker.gateway.Open(gateway.SessionConfig{
+		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent),
+		Record: s.journal.decide, Credential: e.credential,
+		Authority: func(ctx context.Context) (certDER, keyDER []byte, err error) {
+			var issued wire.Authority
+			err = e.call(ctx, "/authority", s.ref, &issued)
+			return issued.Certificate, issued.Key, err
+		},
+		Mark: func(ctx context.Context, marks []string) error {
+			return e.call(ctx, "/marks", wire.MarkRequest{Ref: s.ref, Marks: marks}, nil)
+		},
+	})
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.gateway = opened
+	return nil
+}
+
+// enforce returns once nothing that the rules forbid is open.
+func (e *egress) enforce(rules gateway.Rules, revision int64) {
+	if e.gateway == nil {
+		return
+	}
+	e.mu.Lock()
+	e.inForce, e.credentials = 0, map[string]credential{}
+	e.mu.Unlock()
+	e.gateway.Apply(rules)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	first := e.confirmed == 0 && revision > 0
+	e.inForce, e.confirmed = revision, max(e.confirmed, revision)
+	if first {
+		wake(e.session.changed)
+	}
+	close(e.changed)
+	e.changed = make(chan struct{})
+}
+
+// await returns once ready holds, which it calls with the lock held.
+func (e *egress) await(ctx context.Context, ready func() bool) error {
+	for {
+		e.mu.Lock()
+		done, changed := ready(), e.changed
+		e.mu.Unlock()
+		if done {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-e.session.ctx.Done():
+			return context.Cause(e.session.ctx)
+		}
+	}
+}
+
+func (e *egress) awaitRevision(ctx context.Context, revision int64) error {
+	return e.await(ctx, func() bool { return e.confirmed >= revision })
+}
+
+func (e *egress) isOpen() bool {
+	revision, _ := e.observe()
+	return revision > 0
+}
+
+func (e *egress) observe() (revision int64, spent wire.Spent) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.gateway != nil {
+		spent = wire.Spent(e.gateway.Spent())
+	}
+	return e.confirmed, spent
+}
+
+// credential gives only the value that goes with the rules in force, which have
+// judged the request, so one value never goes to another's hosts. Values stay in memory.
+func (e *egress) credential(ctx context.Context, name string) (string, error) {
+	for {
+		var known credential
+		request := wire.CredentialRequest{Ref: e.session.ref, Name: name}
+		if err := e.await(ctx, func() bool {
+			known, request.Revision = e.credentials[name], e.inForce
+			return e.inForce >= e.wanted
+		}); err != nil || time.Now().Before(known.expires) {
+			return known.value, err
+		}
+		var given wire.Credential
+		asked := time.Now()
+		if err := e.call(ctx, "/credential", request, &given); wire.HasCode(err, wire.CodeStaleRules) {
+			e.want(request.Revision + 1)
+			continue
+		} else if err != nil {
+			return "", err
+		}
+		e.mu.Lock()
+		if e.inForce == request.Revision {
+			e.credentials[name] = credential{given.Value, asked.Add(given.Lifetime)}
+		}
+		e.mu.Unlock()
+		return given.Value, nil
+	}
+}
