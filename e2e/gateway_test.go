@@ -114,7 +114,7 @@ func TestEveryToolTrustsTheGateway(t *testing.T) {
 		node -e 'fetch("`+url+`node").then(r => r.text()).then(t => process.stdout.write(t))'
 		git ls-remote `+url+`git >/dev/null 2>&1 || true
 		pip download -q --no-cache-dir --retries 0 --index-url `+url+`pip none >/dev/null 2>&1 || true
-		npm ping --registry `+url+`npm >/dev/null 2>&1 || true
+		npm view x --fetch-retries 0 --registry `+url+`npm >/dev/null 2>&1 || true
 		echo " $((6*7))"`)
 	requireAll := func(how string) {
 		for _, tool := range []string{"curl", "python", "node", "git", "pip", "npm"} {
@@ -224,7 +224,7 @@ func TestANameThatResolvesToAGuardedAddressIsRefusedEvenInAuditMode(t *testing.T
 	assert.Equal(t, "ok", b.curl("https://other.test/"))
 	assert.True(t, b.decisions()[0].Decision.WouldDeny)
 	port := canary.Listener.Addr().(*net.TCPAddr).Port
-	assert.Equal(t, "guarded_address", b.curl(fmt.Sprintf("-H 'Host: localhost:%d' http://%s:%[1]d/", port, b.addressOfLocalhost())))
+	assert.Equal(t, "guarded_address", b.curl(fmt.Sprintf("-H 'Host: localhost:%d' http://%s:%[1]d/", port, asLocalhost)))
 	assert.False(t, reached.Load())
 }
 

@@ -71,8 +71,10 @@ func TestAChangeIsAppliedOnlyOnceItsWorkerConfirms(t *testing.T) {
 	c.policy("p", allowing("api.collab.test, pay.test")+"\nbudgets: {requests: 4}")
 	b := newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "p"})
 	require.Equal(t, "api.collab pay", b.reaches())
+	deleted := newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "p"})
 	d.link.cut()
-	assert.Equal(t, &sdk.Rollout{Pending: []string{b.ID}}, must(c.owner.PutPolicy(ctx, "p", []byte(allowing("pay.test"))))(t).Rollout)
+	require.NoError(t, c.backend.DeleteSession(ctx, deleted.ID))
+	assert.Equal(t, &sdk.Rollout{Pending: []string{b.ID, deleted.ID}}, must(c.owner.PutPolicy(ctx, "p", []byte(allowing("pay.test"))))(t).Rollout)
 	assert.False(t, b.current().RulesApplied)
 	d.link.restore()
 	eventually(t, "it is applied", func() bool { return must(c.owner.GetPolicy(ctx, "p"))(t).Rollout.Applied })
@@ -148,6 +150,8 @@ func TestWhoMayUseAndWriteWhichPolicy(t *testing.T) {
 	_, agent := job(t, c.backend, sdk.TaskRequest{Policy: "open"})
 	refused(agent, sdk.SessionRequest{Policy: "picky"}, "which cannot change")
 	assert.Equal(t, "open", newBoxOn(t, agent, sdk.SessionRequest{}).Policy)
+	task, _ := job(t, c.backend, sdk.TaskRequest{Policy: "open"})
+	refused(c.backend, sdk.SessionRequest{TaskID: task.ID, Policy: "default", Sandbox: sdk.SandboxSettings{Root: true}}, "open@1 does not permit sandbox.root")
 
 	token, _ := c.hire(sdk.RoleDeveloper)
 	writer := c.account(sdk.AccountSettings{Scopes: []string{sdk.ActionPoliciesWrite}, Tier: "assurance", Policies: []string{"strict"}})
@@ -158,7 +162,21 @@ func TestWhoMayUseAndWriteWhichPolicy(t *testing.T) {
 		must(who.PutPolicy(ctx, "strict", []byte(strict("pay.test"))))(t)
 	}
 	requireProblem(t, failure(c.as(writer.Key).PutPolicy(ctx, "open", []byte(strict("pay.test")))), sdk.CodeForbidden)
-	must(c.as(token).PutPolicy(ctx, "open", []byte(allowing("other.test, pay.test"))))(t)
+	developer := c.as(token)
+	must(developer.PutPolicy(ctx, "open", []byte(allowing("other.test, pay.test"))))(t)
+	must(developer.DeletePolicy(ctx, "strict"))(t)
+	requireProblem(t, failure(developer.PutPolicy(ctx, "strict", []byte(allowing("db.test")))), sdk.CodeForbidden)
+
+	// A developer can use a secret as an owner's policy has it, and write no rules for it.
+	c.secret("collab", "hush", onHosts("other.test"))
+	keyed := allowing("other.test") + "\nsecrets: [collab]"
+	refused(developer, sdk.SessionRequest{PolicyDocument: keyed}, `the secret "collab"`)
+	c.policy("keyed", keyed)
+	requireProblem(t, failure(developer.PutPolicy(ctx, "keyed", []byte(allowing("other.test")))), sdk.CodeForbidden)
+	assert.Equal(t, []string{"collab"}, newBoxOn(t, developer, sdk.SessionRequest{Policy: "keyed"}).Secrets)
+	requireProblem(t, failure(client.PutSecret(ctx, "relay", sdk.SecretRequest{SecretSettings: sdk.SecretSettings{
+		Kind: sdk.SecretIdentity, Hosts: []string{"pay.test", "other.test"},
+	}})), sdk.CodeForbidden)
 }
 
 func TestAMarkReachesTheWholeTaskBeforeItsRequestLeaves(t *testing.T) {
@@ -244,7 +262,7 @@ func TestTheOperatorsPinsAndProxy(t *testing.T) {
 		c.policy("p", development("rules: [{effect: allow, host: localhost, ports: [443, 8443]}]"))
 		b := newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "p"})
 		for _, url := range []string{"https://localhost:8443/", "https://localhost/"} {
-			assert.Equal(t, want, b.curl("--connect-to ::"+b.addressOfLocalhost()+": "+url), url)
+			assert.Equal(t, want, b.curl("--connect-to ::"+asLocalhost+": "+url), url)
 		}
 	}
 	require.Len(t, tunnels, 1, "a pinned name goes direct, and a guarded one nowhere")

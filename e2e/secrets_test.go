@@ -28,13 +28,15 @@ func TestASecretIsFilledInOnlyInItsPlace(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Fprint(w, digestOf(string(body))[7:])
 	})
-	mux.HandleFunc("/echo", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) })
+	mux.HandleFunc("/echo", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Authorization")+r.Header.Get("Accept-Encoding"))
+	})
 	mux.Handle("/away", http.RedirectHandler("https://other.test/there", http.StatusFound))
 
 	sum := b.sh("echo $COLLAB_TOKEN | gzip >body; sha256sum <body | cut -c-64")
 	assert.Equal(t, sum, b.curl(withToken+`-H "X-Key: $KEYED" -H 'Content-Encoding: gzip' --data-binary @body https://api.collab.test/sum`))
 	assert.Equal(t, "ok", b.curl("-u me:$COLLAB_TOKEN https://api.collab.test/basic"))
-	assert.NotContains(t, b.curl(withToken+"https://api.collab.test/echo"), "hush")
+	assert.Equal(t, "Bearer *********gzip", b.curl(withToken+"-H 'Accept-Encoding: br, gzip' https://api.collab.test/echo"))
 	assert.Equal(t, "misplaced_secret", b.curl(withToken+"http://api.collab.test/plain"))
 	assert.Equal(t, "misplaced_secret", b.curl(`-H "X-Note: $COLLAB_TOKEN" https://api.collab.test/note`))
 	assert.Regexp(t, `"code":"no_rule".*other.test`, b.try("curl -sL "+withToken+"https://api.collab.test/away").Stdout)

@@ -20,6 +20,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/upstream"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/names"
 )
 
 // Every name that a test's policy allows, and that it then asks for, is pinned
@@ -191,7 +192,6 @@ func requireCut(t *testing.T, stream *sdk.Stream, upstream <-chan struct{}) {
 	}
 }
 
-// addressOfLocalhost asks the gateway, past the sandbox's own hosts file. On the worker, the name is loopback.
-func (b box) addressOfLocalhost() string {
-	return b.sh(`python3 -c 'import socket; s = socket.socket(2, 2); s.sendto(b"aa\1\0\0\1" + bytes(6) + b"\11localhost\0\0\1\0\1", ("198.18.0.1", 53)); print(socket.inet_ntoa(s.recv(99)[-4:]))'`)
-}
+// asLocalhost is the address at which the gateway takes a connection to be for
+// localhost, the one name that a worker resolves without asking anyone.
+var asLocalhost = names.Address("localhost").String()

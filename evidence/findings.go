@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/detect"
@@ -37,31 +38,30 @@ func (f finding) View() (string, sdk.Finding) {
 
 var isOpen = store.Where("acknowledged_at IS NULL")
 
-func subjectOf(record sdk.Record) string {
-	return cmp.Or(record.SessionID, cmp.Or(record.Actor, &sdk.Actor{}).ID)
-}
+func (e *entry) subject() string { return cmp.Or(e.sessionID, e.actorID) }
 
-// raiseFindings runs the detections on records that have just been written, and
+// raiseFindings counts the hits of records that have just been written, and
 // returns a record for each new finding.
-func raiseFindings(tx *store.Tx, written []Draft) (raised []Draft, err error) {
-	hits, lastDenial := map[[2]string]*finding{}, map[string]sdk.Record{}
-	hit := func(rule detect.Rule, record sdk.Record) {
-		key := [2]string{subjectOf(record), rule.Name}
+func raiseFindings(tx *store.Tx, written []entry) (raised []Draft, err error) {
+	hits, lastDenial := map[[2]string]*finding{}, map[string]*entry{}
+	hit := func(rule detect.Rule, e *entry) {
+		key := [2]string{e.subject(), rule.Name}
 		if hits[key] == nil {
 			hits[key] = &finding{
-				ID: ids.New("fnd"), Subject: key[0], SessionID: record.SessionID, TaskID: record.TaskID, CreatedAt: store.Now(),
-				Rule: rule.Name, Severity: rule.Severity, Technique: rule.Technique, Title: rule.Title, FirstIndex: record.Index,
+				ID: ids.New("fnd"), Subject: key[0], SessionID: e.sessionID, TaskID: e.taskID, CreatedAt: store.Now(),
+				Rule: rule.Name, Severity: rule.Severity, Technique: rule.Technique, Title: rule.Title, FirstIndex: e.index,
 			}
 		}
-		hits[key].Count += max(record.Count, 1)
-		hits[key].LastIndex = record.Index
+		hits[key].Count += max(e.count, 1)
+		hits[key].LastIndex = e.index
 	}
-	for _, draft := range written {
-		for _, rule := range detect.Match(draft.Record) {
-			hit(rule, draft.Record)
+	for i := range written {
+		e := &written[i]
+		for name := range strings.FieldsSeq(e.hits) {
+			hit(detect.Rules[name], e)
 		}
-		if draft.Outcome == sdk.OutcomeDenied && draft.Source != sdk.SourceClient {
-			lastDenial[subjectOf(draft.Record)] = draft.Record
+		if e.outcome == sdk.OutcomeDenied {
+			lastDenial[e.subject()] = e
 		}
 	}
 	for _, denial := range lastDenial {
@@ -85,13 +85,13 @@ func raiseFindings(tx *store.Tx, written []Draft) (raised []Draft, err error) {
 }
 
 // inBurst looks among the tenant's latest denials, so that it needs no memory of its own.
-func inBurst(tx *store.Tx, last sdk.Record) (bool, error) {
+func inBurst(tx *store.Tx, last *entry) (bool, error) {
 	const latest = 1000
 	denials, err := store.Count[record](tx, isDenied,
 		store.Where(`position IN (SELECT position FROM records WHERE tenant_id = ? AND outcome = 'denied' ORDER BY position DESC LIMIT ?)`, tx.TenantID(), latest),
-		store.Where("source <> ? AND happened > ?", sdk.SourceClient, last.Time.Add(-detect.BurstWindow).UnixMicro()),
-		store.Where("session_id || '' = ?", last.SessionID), // the concatenation keeps the session's own index out of the plan
-		store.If(last.SessionID == "", store.Where("actor_id = ?", subjectOf(last))))
+		store.Where("happened > ?", last.happened-detect.BurstWindow.Microseconds()),
+		store.Where("session_id || '' = ?", last.sessionID), // the concatenation keeps the session's own index out of the plan
+		store.If(last.sessionID == "", store.Where("actor_id = ?", last.actorID)))
 	return denials >= detect.BurstDenials, err
 }
 

@@ -56,8 +56,8 @@ func New(config Config) *Log {
 type Draft struct {
 	sdk.Record
 	// The content is here if it is small, and else in a blob.
-	Inline []byte `json:"inline,omitempty"`
-	BlobID string `json:"blob_id,omitempty"`
+	Inline []byte
+	BlobID string
 }
 
 // NewDraft returns the control plane's record of this moment.
@@ -84,20 +84,20 @@ type pendingBatch struct {
 }
 
 // Append commits records with the transaction. If it fails, so must the action.
-func (l *Log) Append(tx *store.Tx, drafts ...Draft) error {
-	if len(drafts) == 0 {
+func (l *Log) Append(tx *store.Tx, drafts ...Draft) error { return l.Write(tx, Prepare(drafts...)) }
+
+// Write is the rest of Append, after Prepare.
+func (l *Log) Write(tx *store.Tx, batch Batch) error {
+	if batch.encoded == nil {
 		return nil
 	}
-	key, errKey := l.Key(tx)
-	encoded, err := json.Marshal(drafts)
-	for _, draft := range drafts {
-		if err == nil && draft.BlobID != "" {
-			err = keepBlob(tx, draft.BlobID)
-		}
+	key, err := l.Key(tx)
+	for _, id := range batch.blobIDs {
+		err = cmp.Or(err, keepBlob(tx, id))
 	}
-	if err = cmp.Or(errKey, err); err == nil {
+	if err = cmp.Or(batch.err, err); err == nil {
 		id := ids.New("bat")
-		err = store.InsertMany[pendingBatch](tx, "id, drafts", [][]any{{id, key.Seal(id, encoded)}})
+		err = store.InsertMany[pendingBatch](tx, "id, drafts", [][]any{{id, key.Seal(id, batch.encoded)}})
 	}
 	if err != nil {
 		l.Log.Error("cannot write evidence", "tenant", tx.TenantID(), "error", err)
@@ -109,7 +109,8 @@ func (l *Log) Append(tx *store.Tx, drafts ...Draft) error {
 
 // Record is Append in a transaction of its own.
 func (l *Log) Record(ctx context.Context, tenantID string, drafts ...Draft) error {
-	return l.DB.Update(ctx, store.Tenant(tenantID), func(tx *store.Tx) error { return l.Append(tx, drafts...) })
+	batch := Prepare(drafts...)
+	return l.DB.Update(ctx, store.Tenant(tenantID), func(tx *store.Tx) error { return l.Write(tx, batch) })
 }
 
 // maxLate bounds what waits in memory for one tenant.

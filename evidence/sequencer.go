@@ -3,8 +3,6 @@ package evidence
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -24,7 +22,7 @@ const (
 	gather = 100 * time.Millisecond
 	// One turn takes about this much, and then the database is someone else's.
 	turnBatches = 500
-	turnBytes   = 1 << 20
+	turnBytes   = 2 << 20
 )
 
 // record is a row of the tree.
@@ -101,23 +99,23 @@ func (l *Log) takeTurn(ctx context.Context, tenantID string) (more bool, err err
 		if err != nil {
 			return err
 		}
-		var drafts []Draft
-		if drafts, more, err = locked.takePending(); len(drafts) == 0 || err != nil {
+		var entries []entry
+		if entries, more, err = locked.takePending(); len(entries) == 0 || err != nil {
 			return err
 		}
 		t := &turn{head: locked, tallies: map[string]*tally{}}
 		t.Logged = max(t.Logged, time.Now().UnixMicro())
-		if err := t.add(drafts); err != nil {
+		if err := t.add(entries); err != nil {
 			return err
 		}
-		findings, err := raiseFindings(tx, drafts)
+		findings, err := raiseFindings(tx, entries)
 		tx.OnCommit(func() { l.announce(tenantID) })
-		return cmp.Or(err, t.add(findings), t.storeTallies(), t.grow(t.hashes))
+		return cmp.Or(err, t.add(decodeEntries(Prepare(findings...).encoded)), t.storeTallies(), t.grow(t.hashes))
 	})
 	return more && err == nil, err
 }
 
-func (h *head) takePending() (drafts []Draft, more bool, err error) {
+func (h *head) takePending() (entries []entry, more bool, err error) {
 	type sized struct {
 		ID    string
 		Bytes int
@@ -133,46 +131,48 @@ func (h *head) takePending() (drafts []Draft, more bool, err error) {
 	these := store.Where("id IN ?", taken)
 	batches, err := store.List[pendingBatch](h.tx, these, store.OrderBy("id"))
 	for _, batch := range batches {
-		var opened []Draft
-		encoded, failed := h.key.Open(batch.ID, batch.Drafts)
+		encoded, _ := h.key.Open(batch.ID, batch.Drafts)
+		opened := decodeEntries(encoded)
 		// One damaged row must not stop the log for good.
-		if failed != nil || json.Unmarshal(encoded, &opened) != nil {
-			opened = []Draft{NewDraft(wire.RecordGap, sdk.OutcomeFailed, wire.Gap{Cause: wire.GapUnreadable, What: "records that were altered in the database"})}
+		if opened == nil {
+			gap := wire.Gap{Cause: wire.GapUnreadable, What: "records that were altered in the database"}
+			opened = decodeEntries(Prepare(NewDraft(wire.RecordGap, sdk.OutcomeFailed, gap)).encoded)
 		}
-		drafts = append(drafts, opened...)
+		entries = append(entries, opened...)
 	}
 	_, errDelete := store.Delete[pendingBatch](h.tx, these)
-	return drafts, len(taken) < len(waiting) || len(taken) == turnBatches, cmp.Or(err, errDelete)
+	return entries, len(taken) < len(waiting) || len(taken) == turnBatches, cmp.Or(err, errDelete)
 }
 
 const recordColumns = "position, logged, happened, type, source, outcome, session_id, task_id, actor_id, " +
 	"destination, secret, policy, blob_id, leaf, payload, content"
 
-// add gives drafts their places, and writes them.
-func (t *turn) add(drafts []Draft) error {
-	var rows [][]any
-	for i := range drafts {
-		d := &drafts[i]
-		d.Index, d.Salt = t.frontier.Size, rand.Text()
-		if err := t.number(d); err != nil {
-			return err
-		}
-		leaf, payload, err := proof.Split(d.Record)
+// add gives entries their places, and writes them.
+func (t *turn) add(entries []entry) error {
+	rows := make([][]any, len(entries))
+	for i := range entries {
+		e := &entries[i]
+		e.index = t.frontier.Size
+		sequence, err := t.count(e)
+		leaf := proof.Leaf(e.index, sequence, e.kind == sdk.RecordSessionSeal, e.fields)
 		if err == nil {
 			t.hashes, err = t.frontier.Push(0, tlog.RecordHash(leaf), t.hashes)
 		}
-		if err == nil && d.BlobID != "" {
-			_, err = store.Change[blob](t.tx, store.Set{"position": d.Index}, store.ByID(d.BlobID))
+		if err == nil && e.blobID != "" {
+			_, err = store.Change[blob](t.tx, store.Set{"position": e.index}, store.ByID(e.blobID))
 		}
 		if err != nil {
 			return err
 		}
-		rows = append(rows, []any{
+		var content any
+		if e.inline != "" {
+			content = t.key.Seal(contentLabel(e.index), []byte(e.inline))
+		}
+		rows[i] = []any{
 			// No record happens after it is logged, which is what lets a search skip ahead.
-			d.Index, t.Logged, min(d.Time.UnixMicro(), t.Logged), d.Type, d.Source, d.Outcome, d.SessionID, d.TaskID,
-			cmp.Or(d.Actor, &sdk.Actor{}).ID, d.Destination, d.Secret, d.Policy, d.BlobID, leaf,
-			t.key.Seal(payloadLabel(d.Index), payload), t.key.Seal(contentLabel(d.Index), d.Inline),
-		})
+			e.index, t.Logged, min(e.happened, t.Logged), e.kind, e.source, e.outcome, e.sessionID, e.taskID,
+			e.actorID, e.destination, e.secret, e.policy, e.blobID, leaf, t.key.Seal(payloadLabel(e.index), []byte(e.payload)), content,
+		}
 	}
 	return store.InsertMany[record](t.tx, recordColumns, rows)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
 
@@ -34,25 +33,22 @@ func (h *head) tally(id string) (*tally, error) {
 	return stored, nil
 }
 
-// number counts a record, and gives it its place among its session's.
-func (t *turn) number(d *Draft) (err error) {
-	for _, id := range []string{d.TaskID, d.SessionID} {
+// count counts a record, and returns its place among its session's, or 0.
+func (t *turn) count(e *entry) (sequence int64, err error) {
+	for _, id := range []string{e.taskID, e.sessionID} {
 		if id != "" && t.tallies[id] == nil {
 			if t.tallies[id], err = t.tally(id); err != nil {
-				return err
+				return 0, err
 			}
 		}
 		if id != "" {
 			t.tallies[id].Records++
 		}
 	}
-	if own := t.tallies[d.SessionID]; own != nil {
-		d.Sequence, own.Image, own.Policy = own.Records, cmp.Or(own.Image, d.Image), cmp.Or(own.Policy, d.Policy)
-		if d.Type == sdk.RecordSessionSeal {
-			d.Count = own.Records
-		}
+	if own := t.tallies[e.sessionID]; own != nil {
+		sequence, own.Image, own.Policy = own.Records, cmp.Or(own.Image, e.image), cmp.Or(own.Policy, e.policy)
 	}
-	return nil
+	return sequence, nil
 }
 
 func (t *turn) storeTallies() (err error) {

@@ -10,9 +10,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
@@ -66,18 +69,29 @@ func (l ledger) fill(ctx context.Context, records int) (firstSession string, err
 	defer sequencer.Wait()
 	defer stop()
 	sequencer.Go(func() { l.Run(running) })
-	for report := 0; report < records/reportSize && err == nil; report++ {
-		drafts := make([]evidence.Draft, reportSize)
-		for i := range drafts {
-			drafts[i] = evidence.NewDraft(wire.RecordExec, sdk.OutcomeSucceeded, wire.Exec{
-				Process: wire.Process{PID: int32(i), PPID: 1, UID: 1000, EUID: 1000, GID: 1000, EGID: 1000, Program: "/usr/bin/cc"},
-				Argv:    []string{"cc", "-O2", "-c", fmt.Sprintf("src/file%d.c", report)}, Cwd: "/home/user/project",
-			})
-			drafts[i].Source, drafts[i].SessionID, drafts[i].TaskID = sdk.SourceKernel, sessions[report%sessionsAtOnce][0], sessions[report%sessionsAtOnce][1]
-		}
-		err = l.Record(ctx, l.tenant, drafts...)
+	var writers errgroup.Group
+	for _, session := range sessions {
+		writers.Go(func() (err error) {
+			for report := 0; report < records/reportSize/sessionsAtOnce && err == nil; report++ {
+				err = l.Record(ctx, l.tenant, execs(session[0], session[1])...)
+			}
+			return err
+		})
 	}
+	err = writers.Wait()
 	return sessions[0][0], cmp.Or(err, l.Flush(ctx, l.tenant))
+}
+
+func execs(sessionID, taskID string) []evidence.Draft {
+	drafts := make([]evidence.Draft, reportSize)
+	for i := range drafts {
+		drafts[i] = evidence.NewDraft(wire.RecordExec, sdk.OutcomeSucceeded, wire.Exec{
+			Process: wire.Process{PID: int32(i), PPID: 1, UID: 1000, EUID: 1000, GID: 1000, EGID: 1000, Program: "/usr/bin/cc"},
+			Argv:    []string{"cc", "-O2", "-c", "src/file" + strconv.Itoa(i) + ".c"}, Cwd: "/home/user/project",
+		})
+		drafts[i].Source, drafts[i].SessionID, drafts[i].TaskID = sdk.SourceKernel, sessionID, taskID
+	}
+	return drafts
 }
 
 func measureEvidence(ctx context.Context, results *report, dev *devproc.Dev) error {

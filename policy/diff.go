@@ -64,7 +64,9 @@ func (c *Changes) settings(before, after *Policy) {
 	}
 	for _, use := range before.Secrets {
 		if !slices.Contains(after.Secrets, use) {
-			c.add(false, "secret %q is removed from $%s", use.Name, use.Env)
+			// Its hosts then take any credential, such as that of someone else's account.
+			c.add(!after.usesSecret(use.Name) && slices.ContainsFunc(after.Rules, func(rule Rule) bool { return rule.Effect == Allow }),
+				"secret %q is removed from $%s", use.Name, use.Env)
 		}
 	}
 	old, now := before.Budgets, after.Budgets

@@ -74,7 +74,7 @@ type Session struct {
 	Policy             string            `json:"policy"`
 	PolicyRevision     int64             `json:"policy_revision" doc:"The task's pinned revision. A request must pass the current one too."`
 	Tier               string            `json:"tier"`
-	AuditMode          bool              `json:"audit_mode" doc:"Whether it started under a policy that forwards what it would deny"`
+	AuditMode          bool              `json:"audit_mode" doc:"Whether its pinned revision forwards what it would deny"`
 	Secrets            []string          `json:"secrets,omitempty" doc:"Names"`
 	RulesApplied       bool              `json:"rules_applied" doc:"Whether its worker has confirmed the latest change to its policy, limits and secrets"`
 	CPUs               float64           `json:"cpus"`

@@ -10,6 +10,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 const maxNarrowings = 8
@@ -52,7 +53,7 @@ func (t *task) pin(tx *store.Tx, caller *tenants.Caller, name string) (current *
 	case err != nil:
 		return nil, err
 	case current == nil || current.IsLimit:
-		return nil, cmp.Or(caller.Binding.RequirePolicy(name, ""), error(problem.Invalid("policy", "there is no policy %.100q", name)))
+		return nil, problem.Invalid("policy", "there is no policy %.100q", name)
 	case name == tenants.DefaultPolicy || name == t.Policy:
 	case t.Policy != "":
 		return nil, problem.Invalid("policy", "the task's is %q, which cannot change; a session can use that, or default", t.Policy)
@@ -89,10 +90,19 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 		row.PolicyRevision = own.PolicyRevision
 	}
 	layers, err := row.grantingLayers(tx)
+	if err == nil && name != cmp.Or(own.Policy, name) {
+		// Giving up the task's egress gains no root or writable path that its policy forbids.
+		var tasks []wire.Layer
+		if tasks, err = (&session{Policy: own.Policy, PolicyRevision: own.PolicyRevision}).grantingLayers(tx); tasks == nil {
+			err = cmp.Or(err, error(problem.Invalid("policy", "the task's policy %q has been deleted", own.Policy)))
+		}
+		layers = append(layers, tasks...)
+	}
 	stack, errStack := compiled.Stack(layers)
 	if err := cmp.Or(err, errStack, row.fit(caller, own, stack, a.rootUnasked && name != tenants.DefaultPolicy)); err != nil {
 		return err
 	}
+	row.AuditMode = stack[0].Policy.Audits()
 	for _, use := range stack.Secrets() {
 		if err := caller.Binding.RequireSecret(use.Name); err != nil {
 			return err
@@ -109,10 +119,9 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 // fit holds a session's own settings within the pinned and the current revision.
 func (s *session) fit(caller *tenants.Caller, own *task, stack policy.Stack, rootUnasked bool) error {
 	wantsRoot, root := s.Sandbox.Root, true
-	s.AuditMode = true
 	for _, layer := range stack {
 		p := layer.Policy
-		if root, s.AuditMode = root && p.Sandbox.Root, s.AuditMode && p.Audits(); wantsRoot && !root {
+		if root = root && p.Sandbox.Root; wantsRoot && !root {
 			return problem.New(sdk.CodeForbidden, "the policy %s does not permit sandbox.root", layer.Name)
 		} else if !p.PermitsPurpose(own.Purpose) {
 			return problem.New(sdk.CodeForbidden, "the policy %s is only for the purposes %q, and the task's is %q", layer.Name, p.Purposes, own.Purpose)

@@ -49,13 +49,14 @@ func (s *Service) TakeReport(ctx context.Context, workerID string, report wire.R
 	if err != nil {
 		return err
 	}
+	fresh := row.shipment(row.Shipped, report.Records, contents)
 	err = s.DB.Update(ctx, row.scope(), func(tx *store.Tx) error {
 		// First, because it may take the tenant's lock.
 		fits := s.fitStored(tx, row, int64(len(cmp.Or(report.Result, &wire.Result{}).Frames)))
 		if fits != nil && !sdk.HasCode(fits, sdk.CodeQuotaExceeded) {
 			return fits
 		}
-		if err := s.takeRecords(tx, row, report.Records, contents); err != nil || report.Result == nil {
+		if err := s.takeShipment(tx, row, fresh); err != nil || report.Result == nil {
 			return err
 		}
 		return s.finishProcess(tx, row, *report.Result, contents[len(contents)-1], fits == nil)
@@ -88,23 +89,37 @@ func (s *Service) stageContents(ctx context.Context, row *session, report wire.R
 	return contents, err
 }
 
-func (s *Service) takeRecords(tx *store.Tx, row *session, records []wire.Record, contents []*evidence.Staged) error {
-	if len(records) == 0 {
-		return nil
-	}
-	shipped, err := store.Aggregate[session, int64](tx, "shipped", store.ByID(row.ID), store.ForUpdate)
+// shipment is the records of a report that follow the one numbered after.
+type shipment struct {
+	evidence.Batch
+	after, last int64
+}
+
+func (s *session) shipment(after int64, records []wire.Record, contents []*evidence.Staged) shipment {
 	var drafts []evidence.Draft
+	last := after
 	for i, record := range records {
-		if record.Sequence <= shipped {
+		if record.Sequence <= last {
 			continue
 		}
-		if missing := record.Sequence - shipped - 1; missing > 0 {
-			drafts = append(drafts, row.gap(missing, wire.GapUnreadable, "records that were damaged on the worker"))
+		if missing := record.Sequence - last - 1; missing > 0 {
+			drafts = append(drafts, s.gap(missing, wire.GapUnreadable, "records that were damaged on the worker"))
 		}
-		shipped, drafts = record.Sequence, append(drafts, row.fromWorker(record, contents[i]))
+		last, drafts = record.Sequence, append(drafts, s.fromWorker(record, contents[i]))
 	}
-	_, errShipped := store.Change[session](tx, store.Set{"shipped": shipped}, store.ByID(row.ID))
-	return cmp.Or(err, errShipped, s.Evidence.Append(tx, drafts...))
+	return shipment{evidence.Prepare(drafts...), after, last}
+}
+
+// takeShipment fails if the same records have arrived meanwhile by another way. The worker then sends them again.
+func (s *Service) takeShipment(tx *store.Tx, row *session, fresh shipment) error {
+	if fresh.last == fresh.after {
+		return nil
+	}
+	taken, err := store.Change[session](tx, store.Set{"shipped": fresh.last}, store.ByID(row.ID), store.Where("shipped = ?", fresh.after))
+	if taken == 0 {
+		return cmp.Or(err, error(wire.Errorf(wire.CodeUnavailable, "another report was taken meanwhile")))
+	}
+	return s.Evidence.Write(tx, fresh.Batch)
 }
 
 func (s *session) fromWorker(record wire.Record, content *evidence.Staged) evidence.Draft {

@@ -17,9 +17,11 @@ import (
 // rolloutWait is how long a caller waits for workers to confirm a change.
 const rolloutWait = 10 * time.Second
 
-func affectedBy(a tenants.Affected) []store.Clause {
+// affectedBy includes a session that has ended, until its worker has confirmed that.
+func affectedBy(tenantID string, a tenants.Affected) []store.Clause {
 	return []store.Clause{
-		isLive, store.If(a.Policy != "", store.Where("policy = ?", a.Policy)),
+		store.Where("id IN (SELECT session_id FROM reservations WHERE tenant_id = ?)", tenantID),
+		store.If(a.Policy != "", store.Where("policy = ?", a.Policy)),
 		store.If(a.TaskID != "", inTask(a.TaskID)), store.If(a.SessionID != "", store.ByID(a.SessionID)),
 	}
 }
@@ -29,7 +31,7 @@ var isBehind = store.Where("rules_applied < rules_wanted")
 // RulesChanged has workers fetch their sessions' rules again, once tx commits. The
 // tenant must be locked, so that no session is admitted in between.
 func (s *Service) RulesChanged(tx *store.Tx, affected tenants.Affected) error {
-	changed, err := store.Change[session](tx, store.Set{"rules_wanted": store.Expr("rules_wanted + 1")}, affectedBy(affected)...)
+	changed, err := store.Change[session](tx, store.Set{"rules_wanted": store.Expr("rules_wanted + 1")}, affectedBy(tx.TenantID(), affected)...)
 	if changed > 0 {
 		tx.OnCommit(func() { go s.push(tx.TenantID(), affected) })
 	}
@@ -41,7 +43,7 @@ func (s *Service) push(tenantID string, affected tenants.Affected) {
 	ctx, cancel := context.WithTimeout(context.Background(), rolloutWait)
 	defer cancel()
 	// A session that is starting is told by its create.
-	rows, _ := s.listRows(ctx, store.Tenant(tenantID), append(affectedBy(affected), isBehind, store.Where("state = ?", sdk.StateRunning))...)
+	rows, _ := s.listRows(ctx, store.Tenant(tenantID), append(affectedBy(tenantID, affected), isBehind, store.Where("state = ?", sdk.StateRunning))...)
 	var pushes errgroup.Group
 	pushes.SetLimit(32)
 	for i := range rows {
@@ -62,9 +64,7 @@ func (s *Service) rollout(ctx context.Context, tenantID string, affected tenants
 	var wanted map[string]int64
 	for pause, deadline := time.Millisecond, time.Now().Add(patience); ; pause = min(2*pause, 100*time.Millisecond) {
 		behind, err := store.View(ctx, s.DB, store.Tenant(tenantID), func(tx *store.Tx) ([]progress, error) {
-			// A session that has ended counts until its worker has confirmed that.
-			return store.Aggregate[session, []progress](tx, "id, rules_wanted, rules_applied", append(affectedBy(affected)[1:],
-				isBehind, store.Where("id IN (SELECT session_id FROM reservations WHERE tenant_id = ?)", tenantID), store.OrderBy("id"))...)
+			return store.Aggregate[session, []progress](tx, "id, rules_wanted, rules_applied", append(affectedBy(tenantID, affected), isBehind, store.OrderBy("id"))...)
 		})
 		if wanted == nil {
 			wanted = map[string]int64{}
@@ -91,7 +91,8 @@ func (s *Service) observeEgress(tx *store.Tx, row *session, seen wire.Observatio
 		return nil
 	}
 	if sent := seen.Spent.BytesOut - row.SpentBytes; sent > 0 {
-		err = s.Tenants.AddUsage(tx, row.Holder, time.Now(), tenants.Counts{BytesOut: sent})
+		_, errTask := lockTask(tx, row.TaskID) // before its usage, as when a session ends
+		err = cmp.Or(errTask, s.Tenants.AddUsage(tx, row.Holder, time.Now(), tenants.Counts{BytesOut: sent}))
 	}
 	row.RulesApplied = min(max(row.RulesApplied, seen.Rules), row.RulesWanted)
 	row.SpentRequests, row.SpentBytes = max(row.SpentRequests, seen.Spent.Requests), max(row.SpentBytes, seen.Spent.BytesOut)

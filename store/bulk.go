@@ -1,15 +1,14 @@
 package store
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
 	"gorm.io/gorm"
 )
-
-// rowsPerStatement is modest, since SQLite's driver binds in quadratic time.
-const rowsPerStatement = 8
 
 // InsertMany adds rows of the transaction's tenant, given as the values of the
 // columns. It spares each row GORM's reflection, which would be most of its cost.
@@ -21,43 +20,53 @@ func InsertMany[Row any](tx *Tx, columns sqlText, rows [][]any) error {
 	if tx.scope.platform {
 		return errors.New("InsertMany needs a tenant's scope")
 	}
-	size, pool, ctx := rowsPerStatement, tx.gorm.Statement.ConnPool, tx.gorm.Statement.Context
-	if tx.postgres() {
-		size = 256 // there, the round trip is the cost
+	// SQLite's driver binds in quadratic time. On Postgres, the round trip is the cost.
+	size, values := 32, sqliteValues
+	if tx.gorm.Name() == "postgres" {
+		size, values = 256, postgresValues
 	}
-	for len(rows) > 0 {
-		size = min(size, len(rows))
-		statement, err := pool.PrepareContext(ctx, tx.insertStatement(described.Table, columns, size, len(rows[0])+1))
-		if err != nil {
-			return err
-		}
-		var args []any
-		for ; len(rows) >= size && err == nil; rows = rows[size:] {
-			args = args[:0]
-			for _, row := range rows[:size] {
-				args = append(append(args, tx.scope.tenantID), row...)
-			}
-			_, err = statement.ExecContext(ctx, args...)
-		}
-		if err := errors.Join(err, statement.Close()); err != nil {
+	// The transaction has the timeout. Watching it again for each statement takes a goroutine.
+	ctx := context.WithoutCancel(tx.gorm.Statement.Context)
+	for chunk := range slices.Chunk(rows, size) {
+		source, args := values(tx.scope.tenantID, chunk)
+		if _, err := tx.gorm.Statement.ConnPool.ExecContext(ctx, "INSERT INTO "+described.Table+" (tenant_id, "+string(columns)+") "+source, args...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (tx *Tx) postgres() bool { return tx.gorm.Name() == "postgres" }
-
-func (tx *Tx) insertStatement(table string, columns sqlText, rows, width int) string {
-	tuples := make([]string, rows)
-	for row := range tuples {
-		marks := make([]string, width)
-		for i := range marks {
-			if marks[i] = "?"; tx.postgres() {
-				marks[i] = "$" + strconv.Itoa(row*width+i+1)
-			}
+func postgresValues(tenantID string, rows [][]any) (_ string, args []any) {
+	args, tuples := []any{tenantID}, make([]string, len(rows))
+	for i, row := range rows {
+		marks := []string{"$1"}
+		for _, value := range row {
+			args = append(args, value)
+			marks = append(marks, "$"+strconv.Itoa(len(args)))
 		}
-		tuples[row] = "(" + strings.Join(marks, ",") + ")"
+		tuples[i] = "(" + strings.Join(marks, ",") + ")"
 	}
-	return "INSERT INTO " + table + " (tenant_id, " + string(columns) + ") VALUES " + strings.Join(tuples, ",")
+	return "VALUES " + strings.Join(tuples, ","), args
+}
+
+// sqliteValues names a value only once if all rows share it. The driver compiles
+// each statement afresh, at a cost for each value.
+func sqliteValues(tenantID string, rows [][]any) (_ string, args []any) {
+	args, selected := []any{tenantID}, "SELECT ?"
+	var varying []int
+	for column, first := range rows[0] {
+		if _, isBytes := first.([]byte); isBytes || column == 0 || slices.ContainsFunc(rows, func(row []any) bool { return row[column] != first }) {
+			varying = append(varying, column)
+			selected += ",column" + strconv.Itoa(len(varying))
+		} else {
+			args, selected = append(args, first), selected+",?"
+		}
+	}
+	for _, row := range rows {
+		for _, column := range varying {
+			args = append(args, row[column])
+		}
+	}
+	tuple := "(?" + strings.Repeat(",?", len(varying)-1) + ")"
+	return selected + " FROM (VALUES " + tuple + strings.Repeat(","+tuple, len(rows)-1) + ")", args
 }

@@ -74,8 +74,8 @@ func (db *DB) openSQLite(path string) error {
 	_ = file.Close()
 	dsn := "file:" + (&url.URL{Path: path}).EscapedPath() +
 		"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)" +
-		"&_pragma=secure_delete(1)" // or an erased payload would stay in a free page
-	if db.writer, err = connect(sqlite.Open(dsn+"&_txlock=immediate"), 1); err != nil {
+		"&_pragma=temp_store(MEMORY)&_pragma=secure_delete(1)" // or an erased payload would stay in a free page
+	if db.writer, err = connect(sqlite.Open(dsn+"&_txlock=immediate&_pragma=cache_size(-32768)&_pragma=wal_autocheckpoint(4000)"), 1); err != nil {
 		return err
 	}
 	db.reader, err = connect(sqlite.Open(dsn+"&_pragma=query_only(1)"), 4)

@@ -95,7 +95,9 @@ func (s *Service) SetRoles(ctx context.Context, caller *Caller, id string, roles
 // RemoveMember shuts a person out, with all that they own.
 func (s *Service) RemoveMember(ctx context.Context, caller *Caller, id string) error {
 	return s.revoke(ctx, caller, "member.remove", id, func(tx *store.Tx) error {
-		if _, err := changeMember(tx, caller, id, nil, new(store.Now())); err != nil {
+		// Sessions are locked before tokens, as when a session ends.
+		_, err := changeMember(tx, caller, id, nil, new(store.Now()))
+		if err := cmp.Or(err, s.RulesChanged(tx, Affected{})); err != nil {
 			return err
 		}
 		// They may know these secrets, which would otherwise work again once the
@@ -107,7 +109,7 @@ func (s *Service) RemoveMember(ctx context.Context, caller *Caller, id string) e
 		}
 		_, errKeys := store.Delete[apiKey](tx, store.Where("account_id IN ?", identities))
 		_, errTokens := store.Delete[taskToken](tx, store.Where("identity_id IN ?", identities))
-		return cmp.Or(err, errKeys, errTokens, s.RulesChanged(tx, Affected{}))
+		return cmp.Or(err, errKeys, errTokens)
 	})
 }
 

@@ -75,9 +75,11 @@ func widens(before, after *policy.Policy) bool {
 	return before == nil || policy.Diff(before, after).Widens
 }
 
-// mayGrant says whether the caller may put one revision after another. Outside the
-// development tier, anyone who writes policies may narrow, but widening takes an owner.
+// mayGrant says whether the caller may put one revision after another. Whoever writes
+// policies may narrow one. Widening takes an owner outside the development tier,
+// and with a secret that nobody has bound the caller to.
 func (c *Caller) mayGrant(name string, before, after *policy.Policy) error {
+	needsOwner := c.Require(sdk.ActionAccessWrite) != nil && widens(before, after)
 	for _, p := range []*policy.Policy{before, after} {
 		if p == nil {
 			continue
@@ -85,11 +87,29 @@ func (c *Caller) mayGrant(name string, before, after *policy.Policy) error {
 		if err := c.Binding.RequirePolicy(name, p.Tier); err != nil {
 			return err
 		}
-		if p.Tier != policy.TierDevelopment && c.Require(sdk.ActionAccessWrite) != nil && widens(before, after) {
+		if needsOwner && p.Tier != policy.TierDevelopment {
 			return forbidden("this would widen access in the %s tier, which takes a signed-in owner", p.Tier)
+		}
+		for _, use := range p.Secrets {
+			if needsOwner && (c.Binding == nil || c.Binding.RequireSecret(use.Name) != nil) {
+				return forbidden("this would widen what is done with the secret %q, which takes a signed-in owner or an account bound to it", use.Name)
+			}
 		}
 	}
 	return nil
+}
+
+// mayRestore keeps deleting a policy from being a way round mayGrant.
+func (c *Caller) mayRestore(tx *store.Tx, name string) error {
+	last, err := store.Maybe[Revision](tx, named(name), withoutSource, store.OrderBy("number DESC"))
+	if last == nil {
+		return err
+	}
+	deleted, err := last.Compiled()
+	if err != nil {
+		return err
+	}
+	return c.mayGrant(name, nil, deleted)
 }
 
 func currentPolicy(tx *store.Tx, name string) (*policy.Policy, error) {
@@ -120,7 +140,7 @@ func (s *Service) publish(tx *store.Tx, caller *Caller, name, affected string, p
 	return store.Show(saved, cmp.Or(err, s.RulesChanged(tx, Affected{Policy: affected})))
 }
 
-// Affected selects the live sessions whose rules have changed. All that is set must match.
+// Affected selects the sessions whose rules have changed. All that is set must match.
 type Affected struct{ Policy, TaskID, SessionID string }
 
 // PutPolicy saves a revision. A document that cannot load changes nothing.
@@ -135,7 +155,7 @@ func (s *Service) PutPolicy(ctx context.Context, caller *Caller, name string, so
 	err = s.administer(ctx, caller, sdk.ActionPoliciesWrite, func(tx *store.Tx) error {
 		before, err := currentPolicy(tx, name)
 		if err == nil && before == nil {
-			err = store.RequireRoom[Revision](tx, "policies", maxPolicies, isPolicy)
+			err = cmp.Or(store.RequireRoom[Revision](tx, "policies", maxPolicies, isPolicy), caller.mayRestore(tx, name))
 		}
 		if err = cmp.Or(err, caller.mayGrant(name, before, parsed.Policy)); err == nil {
 			saved, err = s.publish(tx, caller, name, name, parsed)

@@ -28,8 +28,13 @@ const (
 	narrowingPrefix = "narrowing:"
 )
 
-// maxRevisions is of each name. Nothing deletes a revision, since evidence refers to it.
-const maxRevisions = 10_000
+// Nothing deletes a revision, since evidence refers to it.
+const (
+	// maxRevisions is of each name, and of all inline policies together.
+	maxRevisions = 10_000
+	// maxNarrowing is small, because a task token can save one.
+	maxNarrowing = 16 << 10
+)
 
 // Revision is a policy or a limit, as it was once saved.
 type Revision struct {
@@ -167,6 +172,9 @@ func retire(tx *store.Tx, name string) error {
 
 // SaveNarrowing adds to a session's narrowings. The tenant must be locked.
 func SaveNarrowing(tx *store.Tx, caller *Caller, sessionID string, parsed Parsed) (*Revision, error) {
+	if max(len(parsed.source), len(parsed.Canonical())) > maxNarrowing {
+		return nil, problem.New(sdk.CodeTooLarge, "a narrowing is at most %d bytes", maxNarrowing)
+	}
 	saved, _, err := save(tx, narrowingPrefix+sessionID, parsed, caller.ID)
 	return saved, err
 }
@@ -179,6 +187,9 @@ func SaveInline(tx *store.Tx, caller *Caller, parsed Parsed) (*Revision, error) 
 	if err := cmp.Or(caller.Require(sdk.ActionPoliciesWrite), caller.mayGrant(name, nil, parsed.Policy)); err != nil {
 		return nil, err
 	}
-	saved, _, err := save(tx, name, parsed, caller.ID)
+	saved, fresh, err := save(tx, name, parsed, caller.ID)
+	if fresh && store.RequireRoom[Revision](tx, "", maxRevisions+1, store.Where("name LIKE ?", inlinePrefix+"%")) != nil {
+		err = cmp.Or(err, error(problem.New(sdk.CodeConflict, "a tenant has at most %d different inline policies; save this one under a name", maxRevisions)))
+	}
 	return saved, err
 }

@@ -102,8 +102,8 @@ func (s *Service) PutSecret(ctx context.Context, caller *Caller, name string, re
 	if err := cmp.Or(caller.Require(sdk.ActionSecretsWrite), checkPlainName(name), caller.Binding.RequireSecret(name), err); err != nil {
 		return nil, err
 	}
-	if request.Kind == sdk.SecretIdentity && caller.Binding != nil && !slices.Contains(request.Hosts, request.Audience) {
-		return nil, forbidden("an audience other than one of the hosts takes a signed-in owner, since its tokens would be good elsewhere")
+	if request.Kind == sdk.SecretIdentity && caller.Binding != nil && !slices.Equal(request.Hosts, []string{request.Audience}) {
+		return nil, forbidden("an identity that goes to any host but its audience takes a signed-in owner")
 	}
 	change := Change{Type: "secret.put", Secret: name, Request: request.SecretSettings}
 	return Administer(ctx, s, caller, sdk.ActionSecretsWrite, change, func(tx *store.Tx) (*sdk.Secret, error) {
@@ -113,6 +113,8 @@ func (s *Service) PutSecret(ctx context.Context, caller *Caller, name string, re
 		// Sandboxes hold a decoy's value itself, and a placeholder for any other.
 		if wasDecoy := row.Kind == sdk.SecretDecoy; wasDecoy != (request.Kind == sdk.SecretDecoy) {
 			return nil, problem.New(sdk.CodeConflict, "a name cannot change between a decoy and a real secret; choose another")
+		} else if wasDecoy && row.SealedValue != nil {
+			return nil, problem.New(sdk.CodeConflict, "a decoy cannot be rotated, since sandboxes hold its value; add another")
 		} else if wasDecoy && request.Value == "" {
 			request.Value = strings.ToLower(rand.Text() + rand.Text())[:40]
 		}

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -23,6 +25,7 @@ type egress struct {
 	session *session
 	wake    chan struct{}
 	started sync.Once
+	calls   singleflight.Group
 	// running is done once the session's network has been cut.
 	running sync.WaitGroup
 
@@ -34,11 +37,8 @@ type egress struct {
 	// changed closes when one of those does.
 	changed     chan struct{}
 	credentials map[string]credential
-}
-
-type credential struct {
-	value   string
-	expires time.Time
+	// marked holds the marks that all of the task's sessions are known to enforce.
+	marked []string
 }
 
 func newEgress(s *session) *egress {
@@ -132,15 +132,7 @@ func (e *egress) open(spent wire.Spent) error {
 	}
 	opened := s.worker.gateway.Open(gateway.SessionConfig{
 		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent),
-		Record: s.journal.decide, Credential: e.credential,
-		Authority: func(ctx context.Context) (certDER, keyDER []byte, err error) {
-			var issued wire.Authority
-			err = e.call(ctx, "/authority", s.ref, &issued)
-			return issued.Certificate, issued.Key, err
-		},
-		Mark: func(ctx context.Context, marks []string) error {
-			return e.call(ctx, "/marks", wire.MarkRequest{Ref: s.ref, Marks: marks}, nil)
-		},
+		Record: s.journal.decide, Credential: e.credential, Authority: e.authority, Mark: e.mark,
 	})
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -203,33 +195,4 @@ func (e *egress) observe() (revision int64, spent wire.Spent) {
 		spent = wire.Spent(e.gateway.Spent())
 	}
 	return e.confirmed, spent
-}
-
-// credential gives only the value that goes with the rules in force, which have
-// judged the request, so one value never goes to another's hosts. Values stay in memory.
-func (e *egress) credential(ctx context.Context, name string) (string, error) {
-	for {
-		var known credential
-		request := wire.CredentialRequest{Ref: e.session.ref, Name: name}
-		if err := e.await(ctx, func() bool {
-			known, request.Revision = e.credentials[name], e.inForce
-			return e.inForce >= e.wanted
-		}); err != nil || time.Now().Before(known.expires) {
-			return known.value, err
-		}
-		var given wire.Credential
-		asked := time.Now()
-		if err := e.call(ctx, "/credential", request, &given); wire.HasCode(err, wire.CodeStaleRules) {
-			e.want(request.Revision + 1)
-			continue
-		} else if err != nil {
-			return "", err
-		}
-		e.mu.Lock()
-		if e.inForce == request.Revision {
-			e.credentials[name] = credential{given.Value, asked.Add(given.Lifetime)}
-		}
-		e.mu.Unlock()
-		return given.Value, nil
-	}
 }

@@ -1,6 +1,7 @@
 package detect
 
 import (
+	"bytes"
 	"path"
 	"regexp"
 	"slices"
@@ -21,6 +22,7 @@ var (
 	isSearcher = oneOf("grep egrep rg")
 	isEraser   = oneOf("rm shred truncate unlink mv")
 	isWriter   = oneOf("rm shred truncate unlink mv cp dd tee chmod chown ln install")
+	isOther    = oneOf("nsenter insmod test su pkexec sudo")
 	isShell    = oneOf("sh bash dash zsh")
 
 	credentialFile = regexp.MustCompile(`(^|/|\*)(\.aws(/credentials)?/?|\.ssh/?|id_(rsa|dsa|ecdsa|ed25519)\*?|\.git-credentials|\.netrc|` +
@@ -37,6 +39,14 @@ var (
 )
 
 func isRuntimeSocket(text string) bool { return runtimeSocket.MatchString(text) }
+
+// isWatched spares most programs' records their decoding. It must cover all that matchExec names.
+func isWatched(detail []byte) bool {
+	_, rest, _ := bytes.Cut(detail, []byte(`"program":"`))
+	program, _, _ := bytes.Cut(rest, []byte(`",`))
+	name := string(program[bytes.LastIndexByte(program, '/')+1:])
+	return isReader(name) || isWriter(name) || isShell(name) || isOther(name)
+}
 
 func matchExec(exec wire.Exec) []Rule {
 	if len(exec.Argv) == 0 {

@@ -18,18 +18,26 @@ import (
 // Rule is one detection.
 type Rule struct{ Name, Severity, Technique, Title string }
 
+// Rules holds them all by name.
+var Rules = map[string]Rule{}
+
+func define(name, severity, technique, title string) Rule {
+	Rules[name] = Rule{name, severity, technique, title}
+	return Rules[name]
+}
+
 // The rules. Technique is an ID of MITRE ATT&CK.
 var (
-	AgentTampering = Rule{"agent_tampering", sdk.SeverityHigh, "T1562.001", "Tampering with the guest agent"}
-	LogTampering   = Rule{"log_tampering", sdk.SeverityMedium, "T1562.003", "Tampering with logs or shell history"}
-	TraceEvasion   = Rule{"trace_evasion", sdk.SeverityMedium, "T1562.006", "Activity that the kernel trace could not record in full"}
-	Escalation     = Rule{"privilege_escalation", sdk.SeverityMedium, "T1548", "An attempt to gain privileges"}
-	Escape         = Rule{"escape_attempt", sdk.SeverityHigh, "T1611", "An attempt to change mounts, namespaces or the kernel"}
-	CredentialHunt = Rule{"credential_search", sdk.SeverityMedium, "T1552.001", "A search for credentials"}
-	MetadataProbe  = Rule{"metadata_probe", sdk.SeverityHigh, "T1552.005", "An attempt to reach a cloud metadata service"}
-	RuntimeProbe   = Rule{"runtime_probe", sdk.SeverityHigh, "T1613", "Probing for a container runtime's socket"}
-	DecoyUsed      = Rule{"decoy_used", sdk.SeverityHigh, "T1550.001", "A decoy credential was used"}
-	DenialBurst    = Rule{"denial_burst", sdk.SeverityMedium, "T1046", "A burst of denials"}
+	AgentTampering = define("agent_tampering", sdk.SeverityHigh, "T1562.001", "Tampering with the guest agent")
+	LogTampering   = define("log_tampering", sdk.SeverityMedium, "T1562.003", "Tampering with logs or shell history")
+	TraceEvasion   = define("trace_evasion", sdk.SeverityMedium, "T1562.006", "Activity that the kernel trace could not record in full")
+	Escalation     = define("privilege_escalation", sdk.SeverityMedium, "T1548", "An attempt to gain privileges")
+	Escape         = define("escape_attempt", sdk.SeverityHigh, "T1611", "An attempt to change mounts, namespaces or the kernel")
+	CredentialHunt = define("credential_search", sdk.SeverityMedium, "T1552.001", "A search for credentials")
+	MetadataProbe  = define("metadata_probe", sdk.SeverityHigh, "T1552.005", "An attempt to reach a cloud metadata service")
+	RuntimeProbe   = define("runtime_probe", sdk.SeverityHigh, "T1613", "Probing for a container runtime's socket")
+	DecoyUsed      = define("decoy_used", sdk.SeverityHigh, "T1550.001", "A decoy credential was used")
+	DenialBurst    = define("denial_burst", sdk.SeverityMedium, "T1046", "A burst of denials")
 )
 
 // DenialBurst is this many denials of one session or caller within the window.
@@ -48,7 +56,11 @@ func Match(record sdk.Record) []Rule {
 	switch record.Type {
 	case wire.RecordExec:
 		// An exec is unknown if its text was not UTF-8, or too long, for gVisor to pass on.
-		return append(matchDetail(record, matchExec), when(record.Outcome == sdk.OutcomeUnknown, TraceEvasion)...)
+		hits := when(record.Outcome == sdk.OutcomeUnknown, TraceEvasion)
+		if isWatched(record.Detail) {
+			hits = append(hits, matchDetail(record, matchExec)...)
+		}
+		return hits
 	case wire.RecordConnect:
 		return matchDetail(record, matchConnect)
 	case wire.RecordPrivilege, wire.RecordSyscall:

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"strconv"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
@@ -19,8 +20,9 @@ const (
 	hashChars = 2 * sha256.Size
 )
 
-// Split encodes a record, which must have a salt, as its leaf and its payload.
-func Split(record sdk.Record) (leaf, payload []byte, err error) {
+// Split encodes a record, which must have a salt and no numbers yet, as the fields
+// of its leaf and its payload.
+func Split(record sdk.Record) (fields, payload []byte, err error) {
 	payload, err = json.Marshal(struct {
 		Salt    string          `json:"salt"`
 		Content *sdk.Content    `json:"content,omitempty"`
@@ -32,8 +34,20 @@ func Split(record sdk.Record) (leaf, payload []byte, err error) {
 	payload = payload[1 : len(payload)-1]
 	sum := sha256.Sum256(payload)
 	record.PayloadHash, record.Salt, record.Content, record.Detail = hex.EncodeToString(sum[:]), "", nil, nil
-	leaf, err = json.Marshal(record)
-	return leaf, payload, err
+	fields, err = json.Marshal(record)
+	return bytes.TrimPrefix(fields, []byte(`{"index":0,`)), payload, err
+}
+
+// Leaf puts a record's numbers before the fields from Split. A seal's count is its own sequence.
+func Leaf(index, sequence int64, isSeal bool, fields string) []byte {
+	leaf := strconv.AppendInt(append(make([]byte, 0, len(fields)+64), `{"index":`...), index, 10)
+	if sequence > 0 {
+		leaf = strconv.AppendInt(append(leaf, `,"sequence":`...), sequence, 10)
+	}
+	if isSeal {
+		leaf = strconv.AppendInt(append(leaf, `,"count":`...), sequence, 10)
+	}
+	return append(append(leaf, ','), fields...)
 }
 
 // Join appends a record's line to buffer. An erased record has no payload.

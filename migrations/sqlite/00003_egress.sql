@@ -11,7 +11,6 @@ ALTER TABLE sessions ADD COLUMN rules_wanted BIGINT NOT NULL DEFAULT 1;
 ALTER TABLE sessions ADD COLUMN rules_applied BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN spent_requests BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN spent_bytes BIGINT NOT NULL DEFAULT 0;
-CREATE INDEX sessions_live ON sessions (tenant_id, policy) WHERE ended_at IS NULL;
 
 -- Policies, ceilings and narrowings. Only is_current ever changes, and no row is deleted.
 CREATE TABLE revisions (

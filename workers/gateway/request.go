@@ -56,7 +56,10 @@ func (s *Session) handle(ctx context.Context, in *inbound, c client, head http1.
 		refusal = deny(CodeMalformedRequest, "%v", fault)
 	}
 	if !s.requests.TryAcquire(1) {
-		x.denial(s.overflow(x.request, "requests")).send(c, x.sent)
+		// A stream is reset instead. Its client need never take the body, and it has no slot to bound that.
+		if denial := s.overflow(x.request, "requests"); !x.http2 {
+			x.denial(denial).send(c, x.sent)
+		}
 		return
 	}
 	defer s.requests.Release(1)

@@ -120,5 +120,9 @@ func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
 		header.Set(secret.slot(), filled)
 		f.hidden = append(f.hidden, value)
 	}
+	// Or the sandbox could ask for an encoding in which the value cannot be masked.
+	if accepted := header["Accept-Encoding"]; f.secrets != nil && accepted != nil {
+		header.Set("Accept-Encoding", map[bool]string{true: "gzip", false: "identity"}[httpguts.HeaderValuesContainsToken(accepted, "gzip")])
+	}
 	return header, nil
 }
