@@ -17,7 +17,7 @@ import (
 
 const (
 	gets      = 1000
-	bulkBytes = 256 << 20
+	bulkBytes = 64 << 20
 )
 
 // measureGateway has one sandbox ask one server the same things under two names.

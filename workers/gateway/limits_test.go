@@ -96,12 +96,14 @@ func TestAFloodSpendsOnlyItsOwnSessionAndEndsWithIt(t *testing.T) {
 	for range maxRequests {
 		streams = append(streams, client.stream("GET", "https://api.test/", nil))
 	}
-	assert.Equal(t, CodeGatewayLimit, client.get("https://api.test/").code)
+	_, err := client.Get("https://api.test/")
+	assert.ErrorContains(t, err, "stream error")
+	assert.Equal(t, CodeGatewayLimit, flooder.client(false).get("https://api.test/").code)
 	var last net.Conn
 	for range maxConnections {
 		last = flooder.dial("api.test:443")
 	}
-	_, err := last.Read(make([]byte, 1))
+	_, err = last.Read(make([]byte, 1))
 	assert.ErrorIs(t, err, io.EOF)
 	assert.Equal(t, CodeGatewayLimit, flooder.await(EventConnect, 1).Decision.Code)
 	assert.Equal(t, 200, neighbour.client(false).get("https://other.test/").status)
