@@ -141,6 +141,8 @@ func TestASessionWhoseWorkerIsLostIsSealedWithAGap(t *testing.T) {
 	d.link.cut()
 	eventually(t, "it is sealed", func() bool { return len(b.records(sdk.RecordSessionSeal)) == 1 })
 	assert.Equal(t, wire.GapWorkerLost, render.Detail[wire.Gap](b.records(wire.RecordGap)[0]).Cause)
+	d.link.restore()
+	requireNoTraces(t, d.Dev, b.ID)
 }
 
 func TestASandboxDoesNotStartWithoutItsSpool(t *testing.T) {

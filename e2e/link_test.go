@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,9 +47,12 @@ func TestEachSideEnforcesDeadlinesAlone(t *testing.T) {
 	idle := newBoxOn(t, dev.Client, sdk.SessionRequest{IdleTimeoutSeconds: 3})
 	dev.link.cut()
 	timed.awaitEnd(sdk.EndTimeout)
-	requireNoTraces(t, dev.Dev, anySession)
+	eventually(t, "only the records that wait for the server are left", func() bool {
+		return !slices.ContainsFunc(traces(dev.Dev, anySession), func(trace string) bool { return filepath.Dir(trace) != filepath.Join(dev.Layout().Data, "sessions") })
+	})
 	dev.link.restore()
 	idle.awaitEnd(sdk.EndIdleTimeout)
+	requireNoTraces(t, dev.Dev, anySession)
 }
 
 // runscStatus asks gVisor itself what state a sandbox is in.

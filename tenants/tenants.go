@@ -188,12 +188,18 @@ func (s *Service) Purge(ctx context.Context) error {
 	ready := store.Where("state = ? AND id NOT IN (SELECT tenant_id FROM reservations)", sdk.TenantDeleting)
 	doomed, err := store.View(ctx, s.DB, store.Platform, func(tx *store.Tx) ([]tenant, error) { return store.List[tenant](tx, ready) })
 	for _, row := range doomed {
-		err = errors.Join(err, s.DB.Update(ctx, store.Tenant(row.ID), func(tx *store.Tx) error {
+		purge := func(tx *store.Tx) error {
 			s.accessChanged(tx)
 			tx.OnCommit(func() { s.keys.Delete(row.ID); s.issuers.forget(row.ID); s.Evidence.Forget(row.ID) })
 			_, err := store.Delete[tenant](tx, store.ByID(row.ID), ready)
 			return err
-		}))
+		}
+		// The cascade locks every row, so on Postgres it can deadlock with the tenant's last records.
+		failed := s.DB.Update(ctx, store.Tenant(row.ID), purge)
+		for attempt := 0; failed != nil && attempt < 3; attempt++ {
+			failed = s.DB.Update(ctx, store.Tenant(row.ID), purge)
+		}
+		err = errors.Join(err, failed)
 	}
 	return err
 }
