@@ -31,13 +31,14 @@ linters:
             - &server {pkg: github.com/bulkhead-sandbox/bulkhead/server, desc: a higher layer}
             - &audit {pkg: github.com/bulkhead-sandbox/bulkhead/audit, desc: a higher layer}
             - &sessions {pkg: github.com/bulkhead-sandbox/bulkhead/sessions, desc: a higher layer}
+            - &approvals {pkg: github.com/bulkhead-sandbox/bulkhead/approvals, desc: a higher layer}
             - &scheduler {pkg: github.com/bulkhead-sandbox/bulkhead/scheduler, desc: a higher layer}
             - &tenants {pkg: github.com/bulkhead-sandbox/bulkhead/tenants, desc: a higher layer}
             - &evidence {pkg: github.com/bulkhead-sandbox/bulkhead/evidence, desc: a higher layer}
             - {pkg: github.com/bulkhead-sandbox/bulkhead/store, desc: only the server has a database}
             - {pkg: github.com/bulkhead-sandbox/bulkhead/migrations, desc: only the server has a database}
         only-through-wire:
-          files: ["**/server/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
+          files: ["**/server/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/approvals/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/workers, desc: workers are reached through wire}
         guest:
@@ -54,15 +55,18 @@ linters:
         sessions:
           files: ["**/sessions/**"]
           deny: [*server, *audit]
+        approvals:
+          files: ["**/approvals/**"]
+          deny: [*server, *audit, *sessions]
         scheduler:
           files: ["**/scheduler/**"]
-          deny: [*server, *audit, *sessions]
+          deny: [*server, *audit, *sessions, *approvals]
         tenants:
           files: ["**/tenants/**"]
-          deny: [*server, *audit, *sessions, *scheduler]
+          deny: [*server, *audit, *sessions, *approvals, *scheduler]
         evidence:
           files: ["**/evidence/**"]
-          deny: [*server, *audit, *sessions, *scheduler, *tenants]
+          deny: [*server, *audit, *sessions, *approvals, *scheduler, *tenants]
         store:
           files: ["**/store/**"]
-          deny: [*server, *audit, *sessions, *scheduler, *tenants, *evidence]
+          deny: [*server, *audit, *sessions, *approvals, *scheduler, *tenants, *evidence]

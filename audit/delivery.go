@@ -91,6 +91,9 @@ func (s *Service) sendNext(ctx context.Context, hook *webhook) (more bool, err e
 		return false, s.post(ctx, hook, checkpoint)
 	}
 	query := evidence.Query{RecordFilter: sdk.RecordFilter{Types: hook.Settings.Types}, After: new(hook.Delivered - 1), Limit: recordsAtOnce, Bytes: bytesAtOnce, Unflushed: true}
+	if hook.Settings.Sends == sdk.SendsSlack {
+		query.Limit = noticesAtOnce
+	}
 	if hook.Sending > hook.Delivered {
 		query.Size = hook.Sending
 	}
@@ -104,9 +107,12 @@ func (s *Service) sendNext(ctx context.Context, hook *webhook) (more bool, err e
 		if len(shown.Detail) > largestDetail {
 			shown.Detail = fmt.Appendf(nil, `{"omitted_bytes":%d}`, len(shown.Detail))
 		}
-		if hook.Settings.Sends == sdk.FormatOCSF {
+		switch hook.Settings.Sends {
+		case sdk.FormatOCSF:
 			data = append(data, render.OCSF(hook.TenantID, shown))
-		} else {
+		case sdk.SendsSlack:
+			data = append(data, slackBlocks(shown)...)
+		default:
 			data = append(data, shown)
 		}
 	}
@@ -124,9 +130,11 @@ func (s *Service) post(ctx context.Context, hook *webhook, data any) error {
 	ctx, cancel := context.WithTimeout(ctx, deliveryTimeout)
 	defer cancel()
 	now, id := time.Now(), fmt.Sprintf("%s_%d", hook.ID, hook.Sending)
-	body, errBody := json.Marshal(map[string]any{
-		"type": "evidence." + hook.Settings.Sends, "timestamp": store.Time(now), "tenant_id": hook.TenantID, "data": data,
-	})
+	message := map[string]any{"type": "evidence." + hook.Settings.Sends, "timestamp": store.Time(now), "tenant_id": hook.TenantID, "data": data}
+	if hook.Settings.Sends == sdk.SendsSlack {
+		message = slackMessage(data)
+	}
+	body, errBody := json.Marshal(message)
 	key, errKey := store.View(ctx, s.db, store.Tenant(hook.TenantID), s.Tenants.Key)
 	secret, errSecret := key.Open(hook.ID, hook.SealedSecret)
 	signer, errSigner := standardwebhooks.NewWebhookRaw(secret)

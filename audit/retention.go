@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -23,6 +24,13 @@ func (s *Service) SetRetention(ctx context.Context, caller *tenants.Caller, requ
 		func(tx *store.Tx) (*sdk.Retention, error) {
 			if least := sdk.Seconds(s.MinRetention); request.Seconds != 0 && request.Seconds < least {
 				return nil, problem.Invalid("seconds", "the operator requires at least %d", least)
+			}
+			was, err := s.log.GetRetention(tx)
+			if next := cmp.Or(request.Seconds, sdk.Seconds(s.log.Retention)); err == nil && next < was.Seconds {
+				err = s.Tenants.PassDeletion(tx, caller, fmt.Sprintf("shorten the retention of evidence from %d to %d seconds", was.Seconds, next))
+			}
+			if err != nil {
+				return nil, err
 			}
 			return s.log.SetRetention(tx, request.Seconds)
 		})
@@ -47,6 +55,12 @@ func (s *Service) ListHolds(ctx context.Context, caller *tenants.Caller, paging 
 // ReleaseHold lets retention catch up.
 func (s *Service) ReleaseHold(ctx context.Context, caller *tenants.Caller, id string) error {
 	_, err := tenants.Administer(ctx, s.Tenants, caller, sdk.ActionEvidenceManage, tenants.Change{Type: "hold.release"},
-		func(tx *store.Tx) (*sdk.Hold, error) { return s.log.ReleaseHold(tx, id) })
+		func(tx *store.Tx) (*sdk.Hold, error) {
+			released, err := s.log.ReleaseHold(tx, id)
+			if err != nil {
+				return nil, err
+			}
+			return released, s.Tenants.PassDeletion(tx, caller, fmt.Sprintf("release the legal hold %s, %q", id, released.Reason))
+		})
 	return err
 }

@@ -57,7 +57,10 @@ func TestNoRecordNoAction(t *testing.T) {
 	require.NoError(t, owner.RevokeKey(ctx, key.ID))
 	requireRefused(t, d.Client.WithToken(key.Key), "not known")
 	require.NoError(t, d.Client.Signal(ctx, b.ID, waiting.ID, "KILL"))
-	require.NoError(t, d.Client.DeleteSession(ctx, doomed.ID))
+	kill := must(d.Client.KillSession(ctx, doomed.ID, sdk.KillOrder{}))(t)
+	require.True(t, kill.Confirmed)
+	requireProblem(t, failure(owner.LiftKill(ctx, kill.ID, sdk.Lifting{})), sdk.CodeNotRecorded)
+	require.NoError(t, owner.DeleteSession(ctx, doomed.ID))
 	doomed.awaitEnd(sdk.EndDeleted)
 
 	must(db.ExecContext(ctx, "DROP TRIGGER broken"))(t)

@@ -58,14 +58,14 @@ func TestAnAgentReachesWhatItsTaskNeedsAndNothingElse(t *testing.T) {
 
 	steps := [][2]string{
 		{`--json '{"amount": 5}' https://pay.test/v1/refunds`, "ok"},
-		{`--json '{"amount": 500}' https://pay.test/v1/refunds`, "gated"},
+		{noWait + `--json '{"amount": 500}' https://pay.test/v1/refunds`, "approval_pending"},
 		{`--json '{"amount": 500, "amount": 5}' https://pay.test/v1/refunds`, "unreadable_body"},
 		{`--json '{"amount": 5}' -H 'Content-Encoding: rot13' https://pay.test/v1/refunds`, "unreadable_body"},
 		{`--json @<(python3 -c 'print("{" + " " * 2000000 + "\"amount\": 5}")') https://pay.test/v1/refunds`, "unreadable_body"},
 		{withToken + "https://api.collab.test/v1/documents/7", "ok"},
 		{withToken + "-X PUT -d text https://api.collab.test/v1/drafts/7", "ok"},
-		{`--json '{"amount": 5}' https://pay.test/v1/refunds`, "gated"},
-		{withToken + "-d text https://api.collab.test/v1/uploads", "gated"},
+		{noWait + `--json '{"amount": 5}' https://pay.test/v1/refunds`, "approval_pending"},
+		{noWait + withToken + "-d text https://api.collab.test/v1/uploads", "approval_pending"},
 		{withToken + "-X DELETE https://api.collab.test/v1/documents/7", "no_rule"},
 		{withToken + "http://api.collab.test/v1/documents/7", "no_rule"},
 		{withToken + "--path-as-is https://api.collab.test/v1/documents/../admin", "ambiguous_path"},

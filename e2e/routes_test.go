@@ -27,6 +27,7 @@ const (
 	counters  = "owner developer auditor account"
 	witnesses = "owner developer approver auditor account"
 	writers   = "owner developer"
+	deciders  = "owner approver"
 	overseers = "owner auditor"
 	owners    = "owner"
 	operators = "operator"
@@ -169,6 +170,21 @@ var routeTable = map[string]expectation{
 	"get-secret":         {call: "/v1/secrets/<secret>", allowed: witnesses, status: 200},
 	"revoke-secret":      {call: "/v1/secrets/<secret>", allowed: owners, status: 200},
 
+	"list-approvals":    {call: "/v1/approvals", allowed: readers, status: 200},
+	"get-approval":      {call: "/v1/approvals/<approval>", allowed: readers, status: 200},
+	"get-approval-body": {call: "/v1/approvals/<approval>/body", allowed: witnesses, status: 404},
+	"approve":           {call: `/v1/approvals/<approval>/approve {"reason":"yes"}`, allowed: deciders, status: 200},
+	"deny":              {call: "/v1/approvals/<approval>/deny", allowed: deciders, status: 200},
+	"ask":               {call: onSession + `/approvals {"question":"q"}`, allowed: doers, status: 200},
+	"set-groups":        {call: `/v1/members/<member>/groups {"groups":["g"]}`, allowed: owners, status: 200},
+	"kill":              {call: `/v1/kills {"scope":"identity","target":"<account>"}`, allowed: deciders, status: 200},
+	"preview-kill":      {call: `/v1/kills/preview {"scope":"task","target":"<task>"}`, allowed: planners + " approver", status: 200},
+	"kill-session":      {call: `/v1/sessions/<new session>/kill {"mode":"destroy"}`, allowed: doers + " approver", status: 200},
+	"drill":             {call: "/v1/kills/drill", allowed: planners, status: 200},
+	"list-kills":        {call: "/v1/kills", allowed: witnesses, status: 200},
+	"get-kill":          {call: "/v1/kills/<kill>", allowed: witnesses, status: 200},
+	"lift-kill":         {call: "/v1/kills/<kill>/lift", allowed: owners, status: 200},
+
 	"create-tenant":     {call: `/v1/tenants {"name":"made-by-the-route-test"}`, allowed: operators, status: 201},
 	"list-tenants":      {call: "/v1/tenants", allowed: operators, status: 200},
 	"get-tenant":        {call: "/v1/tenants/<tenant>", allowed: operators, status: 200},
@@ -251,6 +267,18 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 		},
 		"<hold>": func() string {
 			return must(home.owner.PlaceHold(ctx, sdk.HoldRequest{SessionID: b.ID, Reason: "r"}))(t).ID
+		},
+		"<approval>": func() string {
+			// Only a few can be pending.
+			if open := must(sdk.Collect(home.owner.ListApprovals(ctx, sdk.ApprovalFilter{State: "open"})))(t); len(open) > 5 {
+				for _, old := range open {
+					must(home.owner.Deny(ctx, old.ID, sdk.Denial{}))(t)
+				}
+			}
+			return must(home.backend.Ask(ctx, b.ID, sdk.Ask{Question: rand.Text()}))(t).ID
+		},
+		"<kill>": func() string {
+			return must(home.owner.Kill(ctx, sdk.KillRequest{Scope: sdk.KillIdentity, Target: home.account(sdk.AccountSettings{}).AccountID}))(t).ID
 		},
 		"<finding>":       func() string { b.try("cat /etc/shadow"); return b.findings()[0].ID },
 		"<artifact>":      func() string { return b.artifact(".bashrc").ID },

@@ -2,6 +2,8 @@ package evidence
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -25,6 +27,8 @@ type finding struct {
 	CreatedAt                        time.Time
 	AcknowledgedAt                   *time.Time
 	AcknowledgedBy, Note             string
+	// Unjudged is set from each hit until the session's policy has been asked whether to kill.
+	Unjudged bool
 }
 
 // View implements store.Listed.
@@ -49,7 +53,7 @@ func raiseFindings(tx *store.Tx, written []entry) (raised []Draft, err error) {
 		if hits[key] == nil {
 			hits[key] = &finding{
 				ID: ids.New("fnd"), Subject: key[0], SessionID: e.sessionID, TaskID: e.taskID, CreatedAt: store.Now(),
-				Rule: rule.Name, Severity: rule.Severity, Technique: rule.Technique, Title: rule.Title, FirstIndex: e.index,
+				Rule: rule.Name, Severity: rule.Severity, Technique: rule.Technique, Title: rule.Title, FirstIndex: e.index, Unjudged: e.sessionID != "",
 			}
 		}
 		hits[key].Count += max(e.count, 1)
@@ -72,7 +76,7 @@ func raiseFindings(tx *store.Tx, written []entry) (raised []Draft, err error) {
 		}
 	}
 	for _, fresh := range slices.SortedFunc(maps.Values(hits), func(a, b *finding) int { return cmp.Compare(a.ID, b.ID) }) {
-		known, failed := store.Change[finding](tx, store.Set{"count": store.Expr("count + ?", fresh.Count), "last_index": fresh.LastIndex},
+		known, failed := store.Change[finding](tx, store.Set{"count": store.Expr("count + ?", fresh.Count), "last_index": fresh.LastIndex, "unjudged": fresh.Unjudged},
 			store.Where("subject = ? AND rule = ?", fresh.Subject, fresh.Rule), isOpen)
 		if failed == nil && known == 0 {
 			draft := NewDraft(sdk.RecordFinding, sdk.OutcomeSucceeded, store.ItemOf(fresh))
@@ -115,4 +119,22 @@ func Acknowledge(tx *store.Tx, id, by, note string) (*sdk.Finding, error) {
 	}
 	found.AcknowledgedAt, found.AcknowledgedBy, found.Note = new(store.Now()), by, note
 	return store.Show(found, store.Write(tx, found, "acknowledged_at", "acknowledged_by", "note"))
+}
+
+// Judge offers each finding that has new hits to judge, until that succeeds.
+func (l *Log) Judge(ctx context.Context, judge func(ctx context.Context, tenantID string, found sdk.Finding) error) error {
+	rows, err := store.View(ctx, l.DB, store.Platform, func(tx *store.Tx) ([]finding, error) {
+		return store.List[finding](tx, store.Where("unjudged"), store.Limit(1000))
+	})
+	for _, row := range rows {
+		failed := judge(ctx, row.TenantID, *store.ItemOf(row))
+		if failed == nil {
+			failed = l.DB.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error {
+				_, err := store.Change[finding](tx, store.Set{"unjudged": false}, store.ByID(row.ID), store.Where("last_index = ?", row.LastIndex))
+				return err
+			})
+		}
+		err = errors.Join(err, failed)
+	}
+	return err
 }

@@ -118,9 +118,9 @@ const maxLate = 10_000
 
 // Note is Append for an action that takes authority away, which must happen even
 // if it cannot be recorded. Its record is then written as soon as it can be.
-func (l *Log) Note(tx *store.Tx, draft Draft) {
-	if tx.Try(func(tx *store.Tx) error { return l.Append(tx, draft) }) != nil {
-		tx.OnCommit(func() { l.Later(tx.TenantID(), draft) })
+func (l *Log) Note(tx *store.Tx, drafts ...Draft) {
+	if tx.Try(func(tx *store.Tx) error { return l.Append(tx, drafts...) }) != nil {
+		tx.OnCommit(func() { l.Later(tx.TenantID(), drafts...) })
 	}
 }
 

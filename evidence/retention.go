@@ -194,3 +194,25 @@ func (l *Log) EraseBlob(ctx context.Context, tenantID, blobID string, deed Draft
 	})
 	return cmp.Or(err, l.dropBlobs(context.WithoutCancel(ctx), store.Tenant(tenantID), dueBlobs()))
 }
+
+// HoldFor holds sessions' evidence in a kill's name. It waits for no erasure, and has no limit.
+func HoldFor(tx *store.Tx, killID string, sessionIDs []string) error {
+	rows, now := make([][]any, len(sessionIDs)), store.Now()
+	for i, id := range sessionIDs {
+		rows[i] = []any{ids.New("hld"), id, "", "quarantine", killID, now}
+	}
+	return store.InsertMany[hold](tx, "id, session_id, task_id, reason, created_by, created_at", rows)
+}
+
+// ReleaseFor undoes HoldFor.
+func (l *Log) ReleaseFor(tx *store.Tx, killID string) error {
+	h, err := l.lockHead(tx)
+	if err != nil {
+		return err
+	}
+	released, err := store.Delete[hold](tx, store.Where("created_by = ?", killID))
+	if h.Swept = 0; released == 0 {
+		return err
+	}
+	return store.Write(tx, &h.logRow, "swept")
+}

@@ -16,6 +16,8 @@ var Types = strings.Fields(`
 	process.exec process.connect process.privilege process.syscall gap
 	egress.lookup egress.request egress.connect egress.secret egress.result egress.cut
 	policy.put policy.delete secret.put secret.revoke session.narrow task.mark task.repin
+	approval.request approval.approve approval.deny approval.release approval.expire approval.void
+	kill.create kill.lift kill.drill session.quarantine session.halt session.release person.break_glass
 	agent.prompt agent.tool_call agent.output agent.refusal
 	api.refusal finding finding.acknowledge
 	tenant.create tenant.change quota.set person.sign_in person.sign_out person.device

@@ -97,7 +97,7 @@ func (r *Rule) stopsAsMuch(inner *Rule, uninspectedAllowed bool) bool {
 		r.Protocol != "" && r.Protocol != ChannelHTTP && r.Protocol != inner.Protocol {
 		return false
 	}
-	if r.Effect != Deny && (inner.Effect == Deny || uninspectedAllowed && inner.depth() > 0 && r.depth() == 0) {
+	if r.Effect != Deny && (inner.Effect == Deny || !r.Approval.asStrictAs(inner.Approval) || uninspectedAllowed && inner.depth() > 0 && r.depth() == 0) {
 		return false
 	}
 	if r.Effect == Deny && !r.fallible() {

@@ -19,7 +19,7 @@ func Decide(stack Stack, request Request) Decision {
 	for _, layer := range stack {
 		all.add(s.judge(layer))
 	}
-	return all.decision(s)
+	return all.decision(s, stack)
 }
 
 // NeedsBody reports whether Decide would look at the request's body.
@@ -73,6 +73,7 @@ type tally struct {
 	cause
 	depth     int
 	marks     []string
+	gates     []cause
 	wouldDeny bool
 }
 
@@ -86,6 +87,11 @@ func (t *tally) add(other tally) {
 	t.weigh(other.cause)
 	t.depth = max(t.depth, other.depth)
 	t.marks = append(t.marks, other.marks...)
+	for _, gate := range other.gates {
+		if !slices.ContainsFunc(t.gates, func(known cause) bool { return known.rule == gate.rule && known.layer == gate.layer }) {
+			t.gates = append(t.gates, gate)
+		}
+	}
 	t.wouldDeny = t.wouldDeny || other.wouldDeny
 }
 
@@ -157,6 +163,7 @@ func (s *subject) judgeMessage(layer Layer, rules []*Rule, m *message) (t tally)
 			weigh(forbidden, CodeDeniedByRule, r, nil)
 		case r.Effect != Allow:
 			weigh(held, CodeGated, r, nil)
+			t.gates = append(t.gates, cause{layer: layer.Name, rule: r})
 		case limit:
 			granted = true
 			weigh(passed, "", r, nil)

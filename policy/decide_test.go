@@ -138,6 +138,7 @@ func TestPurposesLevelsAndReasons(t *testing.T) {
 	assert.Equal(t, Decision{
 		Effect: Gate, Code: CodeGated, Rule: "large-refund", Layer: "p@1", Level: LevelBusiness,
 		Reason: `gate "large-refund" of p@1 holds POST https://pay.test/v1/refunds for a person to approve`,
+		Holds:  []Hold{{Rule: "large-refund", Layer: "p@1", Quorum: 1, TimeoutSeconds: 600, WaitSeconds: 45}},
 	}, Decide(stack, request))
 	request.Host, request.Path = "api.collab.test", "/v1/uploads"
 	assert.Equal(t, LevelRequest, Decide(stack, request).Level)

@@ -34,6 +34,8 @@ func Diff(before, after *Policy) Changes {
 	}
 	c.settings(before, after)
 	c.rules(before, after)
+	c.steps(before.Steps, after.Steps)
+	c.triggers(before.Kill, after.Kill)
 	return c
 }
 

@@ -36,6 +36,8 @@ type Document struct {
 	Secrets  []SecretUse `json:"secrets,omitempty"`
 	Rules    []Rule      `json:"rules,omitempty"`
 	Gates    []Rule      `json:"gates,omitempty"`
+	Steps    []StepGate  `json:"steps,omitempty"`
+	Kill     []Trigger   `json:"kill,omitempty"`
 	Budgets  Budgets     `json:"budgets,omitzero"`
 }
 
@@ -76,6 +78,7 @@ type Rule struct {
 	MCP            *MCP                `json:"mcp,omitempty"`
 	When           string              `json:"when,omitempty"`
 	Marks          []string            `json:"marks,omitempty"`
+	Approval       Approval            `json:"approval,omitzero"`
 
 	line      int
 	patterns  []pathPattern

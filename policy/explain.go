@@ -38,7 +38,7 @@ func Explain(stack Stack, request Request) (steps []Step) {
 			steps = append(steps, s.explainRule(layer, r)...)
 		}
 		t := s.judge(layer)
-		d := t.decision(s)
+		d := t.decision(s, stack)
 		switch {
 		case t.weight == 0:
 			d.Reason = "nothing in this limit applies to " + s.String()

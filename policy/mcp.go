@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -90,4 +91,14 @@ func (s *MCP) selects(m *message, loose bool) bool {
 		return matchAny(s.Tools, m.tool, loose)
 	}
 	return m.method != "" && matchAny(s.Methods, m.method, loose)
+}
+
+// tools names what the messages call, if a rule has read them.
+func (s *subject) tools() (names []string) {
+	for _, m := range s.messages {
+		if name := cmp.Or(m.tool, m.method); name != "" {
+			names = append(names, name)
+		}
+	}
+	return sortedSet(names)
 }

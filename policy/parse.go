@@ -14,7 +14,7 @@ const (
 )
 
 var (
-	documentKeys = []string{"$schema", "version", "tier", "mode", "purposes", "sandbox", "secrets", "rules", "gates", "budgets"}
+	documentKeys = []string{"$schema", "version", "tier", "mode", "purposes", "sandbox", "secrets", "rules", "gates", "steps", "kill", "budgets"}
 	sandboxKeys  = []string{"root", "writable"}
 )
 
@@ -74,6 +74,8 @@ func (r *reader) document(f fields, lines map[string]int) Document {
 		Tier:     one(r, f["tier"], "tier", oneOf(tiers...)),
 		Purposes: set(r, f["purposes"], "purposes", parseName),
 		Secrets:  r.secrets(f["secrets"], lines),
+		Steps:    r.steps(f["steps"]),
+		Kill:     r.triggers(f["kill"]),
 	}
 	r.text(f["$schema"], "$schema") // for editors
 	one(r, f["version"], "version", oneOf("1"))

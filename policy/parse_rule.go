@@ -11,8 +11,9 @@ import (
 )
 
 var (
-	gateKeys   = []string{"name", "host", "hosts", "port", "ports", "protocol", "scheme", "schemes", "methods", "paths", "query", "mcp", "when"}
-	ruleKeys   = slices.Concat(gateKeys, []string{"effect", "encoded_slashes", "marks", "preset"})
+	matchKeys  = []string{"name", "host", "hosts", "port", "ports", "protocol", "scheme", "schemes", "methods", "paths", "query", "mcp", "when"}
+	gateKeys   = slices.Concat(matchKeys, []string{"approval"})
+	ruleKeys   = slices.Concat(matchKeys, []string{"effect", "encoded_slashes", "marks", "preset"})
 	presetKeys = []string{"preset", "name", "host", "hosts", "port", "ports", "scheme", "schemes", "repos", "marks"}
 	channels   = []string{ChannelHTTP, ChannelWebSocket, ChannelTCP, ChannelTLS}
 	// A method this close to one of these is taken for a slip, which in a deny rule would go unnoticed.
@@ -35,7 +36,7 @@ func (r *reader) rules(n *yaml.Node) []Rule {
 
 func (r *reader) rule(n *yaml.Node, f fields, effect string) Rule {
 	rule := r.destination(n, f)
-	rule.Effect = effect
+	rule.Effect, rule.Approval = effect, r.approval(f["approval"])
 	rule.Protocol = one(r, f["protocol"], "protocol", oneOf(channels...))
 	rule.Methods = set(r, f["methods"], "methods", parseMethod)
 	rule.setPaths(set(r, f["paths"], "paths", normalPath)...)

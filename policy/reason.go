@@ -6,7 +6,7 @@ import (
 )
 
 // decision puts the heaviest cause into words.
-func (t *tally) decision(s *subject) Decision {
+func (t *tally) decision(s *subject, stack Stack) Decision {
 	d := Decision{Effect: Deny, Code: t.code, Layer: t.layer, Reason: t.reason(s), Level: levels[t.depth]}
 	if t.rule != nil {
 		d.Rule = t.rule.Name
@@ -16,6 +16,17 @@ func (t *tally) decision(s *subject) Decision {
 	}
 	if t.weight == held {
 		d.Effect = Gate
+	}
+	if t.weight == missing && s.Channel == ChannelHTTP && !s.path.encodedSlash {
+		d.Askable, d.Marks = true, sortedSet(t.marks)
+	}
+	if d.Effect == Gate || d.Askable {
+		if d.Level == LevelBusiness {
+			d.Tools = s.tools()
+		}
+		for _, gate := range t.gates {
+			d.Holds = append(d.Holds, gate.rule.Approval.hold(gate.rule.Name, gate.layer, stack.development()))
+		}
 	}
 	if t.code == CodeNoRule && t.weight != bounded || t.code == CodeAmbiguousPath {
 		d.Hint = s.hint(t.message)

@@ -73,6 +73,11 @@ type Decision struct {
 	// WouldDeny is set when only audit mode keeps the request from being denied.
 	WouldDeny bool  `json:"would_deny,omitempty"`
 	Hint      *Hint `json:"hint,omitempty"`
+	// Askable is set on a denial that only lacks an allow rule, which a person could make up for.
+	Askable bool `json:"askable,omitempty"`
+	// Holds are all of the gates that match, and Tools the MCP calls that they would hold.
+	Holds []Hold   `json:"-"`
+	Tools []string `json:"-"`
 }
 
 // Hint says what would allow a request that no rule does.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"slices"
 )
 
 type schema = map[string]any
@@ -14,7 +15,16 @@ func Schema() []byte {
 	word := schema{"type": "string", "pattern": wordPattern.String()}
 	host := schema{"type": "string", "pattern": `^(\*|(\*\.)?[^\s/:*@]+)$`}
 	port := schema{"type": "integer", "minimum": 1, "maximum": 65535}
+	upTo := func(most int) schema { return schema{"type": "integer", "minimum": 1, "maximum": most} }
+	approval := closed(schema{
+		"groups":          about("Approvers must be in one of these. Default: any", oneOrMore(word)),
+		"quorum":          about("Distinct people. Default: 1", upTo(maxQuorum)),
+		"owner":           about("Whether the task's owner counts. Default: only in the development tier", flag),
+		"timeout_seconds": about("No answer by then is a denial. Default: 600", upTo(maxTimeout)),
+		"wait_seconds":    about("How long the gateway keeps a client waiting. Default: 45", upTo(maxTimeout)),
+	})
 	properties := schema{
+		"approval":        approval,
 		"name":            about("Shown in decisions. Default: made from the content", text),
 		"effect":          about("Deny beats allow, in any order", schema{"enum": []string{Allow, Deny}}),
 		"hosts":           about(`Names, "*.name" for those below one, or "*"`, oneOrMore(host)),
@@ -62,7 +72,15 @@ func Schema() []byte {
 		"rules": list(schema{
 			"if": schema{"required": []string{"preset"}}, "then": pick(presetKeys, false), "else": pick(ruleKeys, true, "effect"),
 		}),
-		"gates":   about("Hold what a rule allows until a person approves", list(pick(gateKeys, true))),
+		"gates": about("Hold what a rule allows until a person approves", list(pick(gateKeys, true))),
+		"steps": about("Hold steps of the control plane until a person approves", list(closed(schema{
+			"name": text, "step": schema{"enum": stepKinds}, "approval": approval,
+			"match": about("Text in a command, where * is any; or the tiers of a start. Default: all", oneOrMore(text)),
+		}, "step"))),
+		"kill": about("Kill without waiting for a person", list(closed(schema{
+			"after": about("Findings, or the least severity", oneOrMore(schema{"enum": slices.Concat(severities, Detections)})),
+			"mode":  schema{"enum": []string{KillQuarantine, KillDestroy}}, "scope": schema{"enum": []string{KillSession, KillTask}},
+		}, "after"))),
 		"budgets": about("For each task. Default: unbounded", closed(budgets)),
 	}, "version", "tier")
 	document["$schema"], document["title"] = "https://json-schema.org/draft/2020-12/schema", "Bulkhead policy"

@@ -158,3 +158,13 @@ func (r Request) String() string {
 	}
 	return verb + " " + r.Scheme + "://" + place + path
 }
+
+// Line is String with the whole path and the query.
+func (r Request) Line() string {
+	target := r.Path
+	if r.Query != "" {
+		target += "?" + r.Query
+	}
+	r.Path = ""
+	return r.String() + target
+}

@@ -14,9 +14,15 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
+// DefaultPool is that of a worker which names none.
+const DefaultPool = "default"
+
 type worker struct {
-	ID               string
-	Name             string
+	ID   string
+	Name string
+	Pool string
+	// Image is the digest of its base template.
+	Image            string
 	TokenHash        string
 	MaxSessions      int64
 	MaxMemoryMiB     int64 `gorm:"column:max_memory_mib"`
@@ -52,7 +58,7 @@ func (s *Scheduler) Enrol(ctx context.Context, name string) (token string, err e
 		if err != nil || changed > 0 {
 			return err
 		}
-		return store.Insert(tx, &worker{ID: ids.New("wrk"), Name: name, TokenHash: ids.Hash(token), LeaseExpiresAt: store.Now()})
+		return store.Insert(tx, &worker{ID: ids.New("wrk"), Name: name, Pool: DefaultPool, TokenHash: ids.Hash(token), LeaseExpiresAt: store.Now()})
 	})
 }
 
@@ -75,7 +81,7 @@ func (s *Scheduler) Renew(ctx context.Context, workerID string, capacity wire.Ca
 		_, err := store.Change[worker](tx, store.Set{
 			"max_sessions": capacity.Sessions, "max_memory_mib": capacity.MemoryMiB,
 			"largest_milli_cpus": capacity.LargestMilliCPUs, "largest_memory_mib": capacity.LargestMemoryMiB,
-			"lease_expires_at": store.Now().Add(s.Lease),
+			"image": capacity.Image, "lease_expires_at": store.Now().Add(s.Lease),
 		}, store.ByID(workerID))
 		return err
 	})
@@ -107,4 +113,20 @@ func (s *Scheduler) LostWorkers(ctx context.Context) (workerIDs []string, err er
 func (s *Scheduler) StillLost(tx *store.Tx, workerID string) (bool, error) {
 	found, err := store.List[worker](tx, store.ByID(workerID), s.lost(), store.ForUpdate)
 	return len(found) > 0, err
+}
+
+// ImageOf returns the digest of a worker's base template.
+func ImageOf(tx *store.Tx, workerID string) (string, error) {
+	return store.Aggregate[worker, string](tx, "image", store.ByID(workerID))
+}
+
+// WorkersOf returns the IDs of a pool's workers.
+func WorkersOf(tx *store.Tx, pool string) ([]string, error) {
+	return store.Aggregate[worker, []string](tx, "id", store.Where("pool = ?", pool))
+}
+
+// AwaitPlacements returns once each placement that has begun has committed, and holds up later ones until tx does.
+func AwaitPlacements(tx *store.Tx) error {
+	_, err := store.List[worker](tx, store.OrderBy("id"), store.ForUpdate)
+	return err
 }

@@ -41,6 +41,9 @@ type Client struct {
 	// Tenant is the ID or name of the tenant to act in. A token from a tenant's
 	// own issuer needs it, and so does a person who is in several.
 	Tenant string
+	// OnHold, if set, is told when a gate holds a call, which then waits for the
+	// decision and is made again. Otherwise the call fails with CodeApprovalRequired.
+	OnHold func(*Problem)
 
 	url, token string
 }
@@ -70,7 +73,7 @@ func FromEnv() (*Client, error) {
 
 // WithToken returns a client for the same server with another credential.
 func (c *Client) WithToken(token string) *Client {
-	return &Client{HTTP: c.HTTP, Tenant: c.Tenant, url: c.url, token: token}
+	return &Client{HTTP: c.HTTP, Tenant: c.Tenant, OnHold: c.OnHold, url: c.url, token: token}
 }
 
 // request is one call of the API.
@@ -100,9 +103,9 @@ func (c *Client) header() http.Header {
 	return header
 }
 
-// open returns the body of a successful reply. If the connection fails, a call
+// try returns the body of a successful reply. If the connection fails, a call
 // that is safe to repeat is tried twice more.
-func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
+func (c *Client) try(ctx context.Context, r request) (io.ReadCloser, error) {
 	header := c.header()
 	if r.idempotent {
 		header.Set("Idempotency-Key", rand.Text())

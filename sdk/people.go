@@ -18,28 +18,32 @@ const (
 
 // The actions that roles, service accounts and task tokens hold.
 const (
-	ActionSessionsRead   = "sessions:read"
-	ActionSessionsCreate = "sessions:create"
-	ActionSessionsRoot   = "sessions:root"
-	ActionSessionsExtend = "sessions:extend"
-	ActionSessionsDelete = "sessions:delete"
-	ActionCommandsRead   = "commands:read"
-	ActionCommandsRun    = "commands:run"
-	ActionFilesRead      = "files:read"
-	ActionFilesWrite     = "files:write"
-	ActionTasksRead      = "tasks:read"
-	ActionTasksWrite     = "tasks:write"
-	ActionUsageRead      = "usage:read"
-	ActionEvidenceRead   = "evidence:read"
-	ActionEvidenceAppend = "evidence:append"
-	ActionEvidenceReview = "evidence:review"
-	ActionEvidenceManage = "evidence:manage"
-	ActionPoliciesRead   = "policies:read"
-	ActionPoliciesWrite  = "policies:write"
-	ActionSecretsWrite   = "secrets:write"
-	ActionCustomersWrite = "customers:write"
-	ActionAccessRead     = "access:read"
-	ActionAccessWrite    = "access:write"
+	ActionSessionsRead    = "sessions:read"
+	ActionSessionsCreate  = "sessions:create"
+	ActionSessionsRoot    = "sessions:root"
+	ActionSessionsExtend  = "sessions:extend"
+	ActionSessionsDelete  = "sessions:delete"
+	ActionCommandsRead    = "commands:read"
+	ActionCommandsRun     = "commands:run"
+	ActionFilesRead       = "files:read"
+	ActionFilesWrite      = "files:write"
+	ActionTasksRead       = "tasks:read"
+	ActionTasksWrite      = "tasks:write"
+	ActionUsageRead       = "usage:read"
+	ActionEvidenceRead    = "evidence:read"
+	ActionEvidenceAppend  = "evidence:append"
+	ActionEvidenceReview  = "evidence:review"
+	ActionEvidenceManage  = "evidence:manage"
+	ActionPoliciesRead    = "policies:read"
+	ActionPoliciesWrite   = "policies:write"
+	ActionSecretsWrite    = "secrets:write"
+	ActionApprovalsDecide = "approvals:decide"
+	ActionApprovalsRelay  = "approvals:relay"
+	ActionKillsWrite      = "kills:write"
+	ActionKillsLift       = "kills:lift"
+	ActionCustomersWrite  = "customers:write"
+	ActionAccessRead      = "access:read"
+	ActionAccessWrite     = "access:write"
 )
 
 // The values of Me.Kind.
@@ -49,11 +53,13 @@ const (
 	KindTaskToken      = "task_token"
 	// KindMachine is an OIDC client that no rule ties to a service account.
 	KindMachine = "machine"
+	// KindBreakGlass was minted on the server's host.
+	KindBreakGlass = "break_glass"
 )
 
 // Me is who the server takes a caller to be.
 type Me struct {
-	Kind     string   `json:"kind" doc:"person, service_account, task_token, or machine"`
+	Kind     string   `json:"kind" doc:"person, service_account, task_token, machine or break_glass"`
 	ID       string   `json:"id" doc:"The person or service account. For a task token, the task's owner."`
 	Name     string   `json:"name"`
 	Issuer   string   `json:"issuer,omitempty"`
@@ -61,6 +67,7 @@ type Me struct {
 	Operator bool     `json:"operator"`
 	TenantID string   `json:"tenant_id,omitempty" doc:"The tenant that this request acts in"`
 	Roles    []string `json:"roles,omitempty"`
+	Groups   []string `json:"groups,omitempty" doc:"Of approvers"`
 	Actions  []string `json:"actions,omitempty"`
 	TaskID   string   `json:"task_id,omitempty"`
 	Customer string   `json:"customer,omitempty"`
@@ -84,6 +91,7 @@ type Member struct {
 	Name        string     `json:"name" doc:"For display only"`
 	Roles       []string   `json:"roles" doc:"Granted here"`
 	MappedRoles []string   `json:"mapped_roles" doc:"Granted by an issuer's rules, at the last request"`
+	Groups      []string   `json:"groups,omitempty" doc:"Of approvers, as set here"`
 	CreatedAt   time.Time  `json:"created_at"`
 	RemovedAt   *time.Time `json:"removed_at,omitempty" doc:"A removed person stays out, whatever the rules say, until invited again"`
 }
@@ -91,6 +99,11 @@ type Member struct {
 // MemberChange replaces the roles that were granted here.
 type MemberChange struct {
 	Roles []string `json:"roles" enum:"owner,developer,approver,auditor" uniqueItems:"true"`
+}
+
+// GroupChange replaces the groups of approvers that a member was put in here.
+type GroupChange struct {
+	Groups []string `json:"groups" maxItems:"32" uniqueItems:"true"`
 }
 
 // InvitationRequest describes an invitation to create.
@@ -129,6 +142,11 @@ func (c *Client) ListMembers(ctx context.Context) iter.Seq2[Member, error] {
 // SetRoles replaces the roles that a member was granted here.
 func (c *Client) SetRoles(ctx context.Context, memberID string, roles []string) (*Member, error) {
 	return call[Member](ctx, c, request{method: http.MethodPatch, path: route("/members/%s", memberID), body: MemberChange{roles}})
+}
+
+// SetGroups replaces the groups of approvers that a member was put in here.
+func (c *Client) SetGroups(ctx context.Context, memberID string, groups []string) (*Member, error) {
+	return call[Member](ctx, c, request{method: http.MethodPut, path: route("/members/%s/groups", memberID), body: GroupChange{groups}})
 }
 
 // RemoveMember shuts a person out at once, with the tokens and service accounts that they own.

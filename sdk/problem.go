@@ -23,6 +23,11 @@ const (
 	CodeIdempotencyConflict = "idempotency_conflict"
 	CodeSessionStarting     = "session_starting"
 	CodeSessionEnded        = "session_ended"
+	CodeQuarantined         = "session_quarantined"
+	CodeKilled              = "killed"
+	CodeApprovalRequired    = "approval_required"
+	CodeApprovalDenied      = "approval_denied"
+	CodeTooManyApprovals    = "too_many_approvals"
 	CodeStartFailed         = "start_failed"
 	CodeNoCapacity          = "no_capacity"
 	CodeWorkerUnavailable   = "worker_unavailable"
@@ -52,6 +57,7 @@ type Problem struct {
 	// Field is the input at fault, where there is one.
 	Field             string       `json:"field,omitempty" doc:"The input at fault"`
 	EndReason         string       `json:"end_reason,omitempty" doc:"Why the session ended, with session_ended"`
+	ApprovalID        string       `json:"approval_id,omitempty" doc:"With approval_required, make the same call again once this is approved"`
 	Quota             *QuotaExcess `json:"quota,omitempty"`
 	RetryAfterSeconds int64        `json:"retry_after_seconds,omitempty" doc:"As the Retry-After header"`
 }

@@ -11,10 +11,11 @@ import (
 
 // The values of Session.State.
 const (
-	StateStarting = "starting"
-	StateRunning  = "running"
-	StateEnded    = "ended"
-	StateFailed   = "failed"
+	StateStarting    = "starting"
+	StateRunning     = "running"
+	StateQuarantined = "quarantined"
+	StateEnded       = "ended"
+	StateFailed      = "failed"
 )
 
 // The values of Session.EndReason.
@@ -65,12 +66,14 @@ type SessionRequest struct {
 // Session is one sandbox's life.
 type Session struct {
 	ID                 string            `json:"id"`
-	State              string            `json:"state" doc:"starting, running, ended, or failed if it never ran"`
+	State              string            `json:"state" doc:"starting, running, quarantined, ended, or failed if it never ran"`
 	TaskID             string            `json:"task_id"`
 	OwnerID            string            `json:"owner_id" doc:"The task's owner"`
 	Customer           string            `json:"customer,omitempty"`
 	Token              string            `json:"token,omitempty" doc:"Only on create: a task token for this session alone, for an hour and renewable"`
 	Template           string            `json:"template"`
+	Image              string            `json:"image" doc:"The template's digest"`
+	Offline            bool              `json:"offline,omitempty" doc:"Released from quarantine with no egress"`
 	Policy             string            `json:"policy"`
 	PolicyRevision     int64             `json:"policy_revision" doc:"The task's pinned revision. A request must pass the current one too."`
 	Tier               string            `json:"tier"`

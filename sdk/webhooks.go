@@ -10,13 +10,15 @@ import (
 const (
 	SendsRecords     = "records"
 	SendsCheckpoints = "checkpoints"
+	// SendsSlack is for an incoming webhook of Slack, or of a chat that takes its format.
+	SendsSlack = "slack"
 )
 
 // WebhookRequest describes a webhook. It gets what is recorded from now on.
 type WebhookRequest struct {
 	URL   string   `json:"url" maxLength:"2048"`
-	Sends string   `json:"sends,omitempty" enum:"records,ocsf,checkpoints" doc:"Default: records"`
-	Types []string `json:"types,omitempty" maxItems:"32" doc:"Types of record, or families. Default: all"`
+	Sends string   `json:"sends,omitempty" enum:"records,ocsf,checkpoints,slack" doc:"Default: records"`
+	Types []string `json:"types,omitempty" maxItems:"32" doc:"Types of record, or families. Default: all, or for slack, approval.request and kill.create"`
 }
 
 // Webhook delivers evidence in order and at least once, signed as Standard Webhooks.

@@ -24,6 +24,7 @@ func (s *Server) peopleRoutes() {
 		func(ctx context.Context, caller *tenants.Caller, id string, change sdk.MemberChange) (*sdk.Member, error) {
 			return s.Tenants.SetRoles(ctx, caller, id, change.Roles)
 		})
+	changeRoute(s, route{pattern: "PUT /v1/members/{id}/groups", id: "set-groups", summary: "Set a member's groups of approvers"}, s.Tenants.SetGroups)
 	deleteRoute(s, route{
 		pattern: "DELETE /v1/members/{id}", id: "remove-member",
 		summary: "Remove a member", description: "Revokes their task tokens, and the keys of the service accounts that they own.",

@@ -92,6 +92,16 @@ func changeRoute[Body, Out any](s *Server, r route, change func(context.Context,
 	})
 }
 
+// actRoute is changeRoute for a body that can be left out.
+func actRoute[Body, Out any](s *Server, r route, act func(context.Context, *tenants.Caller, string, Body) (*Out, error)) {
+	restRoute(s, r, func(ctx context.Context, caller *tenants.Caller, in *struct {
+		Resource
+		Body *Body
+	}) (*Out, error) {
+		return act(ctx, caller, in.ID, orZero(in.Body))
+	})
+}
+
 // createRoute adds an idempotent create.
 func createRoute[Body, Out any](s *Server, r route, create func(context.Context, *tenants.Caller, Body, string) (*Out, error)) {
 	r.status = http.StatusCreated

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"path"
 	"strings"
 	"time"
 
@@ -77,6 +78,8 @@ func New(services Services) *Server {
 	s.policyRoutes()
 	s.limitRoutes()
 	s.secretRoutes()
+	s.approvalRoutes()
+	s.killRoutes()
 	s.signInRoutes()
 
 	s.mux.Handle("GET /openapi.json", s.serveOpenAPI())
@@ -139,7 +142,7 @@ func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.Caller) error {
 	// An agent's flood must not keep its owner from ending it, or an operator from acting.
-	if ends := r.Method == http.MethodDelete && !strings.HasSuffix(r.URL.Path, "/files"); (!ends || caller.TaskID != "") && !caller.Operator {
+	if (!stops(r) || caller.TaskID != "") && !caller.Operator {
 		if err := s.Tenants.CountRequest(caller); err != nil {
 			return err
 		}
@@ -148,6 +151,13 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.C
 		return bufferJSON(w, r)
 	}
 	return nil
+}
+
+// stops reports whether a request ends, denies or kills something, or is about a kill.
+func stops(r *http.Request) bool {
+	last := path.Base(r.URL.Path)
+	return (r.Method == http.MethodDelete && last != "files") || (r.Method == http.MethodPost && (last == "kill" || last == "deny")) ||
+		(strings.HasPrefix(r.URL.Path, "/v1/kills") && last != "drill")
 }
 
 // Mount serves more beside the API, such as the built-in issuer.

@@ -39,6 +39,9 @@ func (s *Server) workerRoutes(workerID string) http.Handler {
 	answer(mux, "/rules", workerID, s.Sessions.Rules)
 	answer(mux, "/credential", workerID, s.Sessions.Credential)
 	answer(mux, "/authority", workerID, s.Sessions.Authority)
+	answer(mux, "/hold", workerID, s.Sessions.Hold)
+	answer(mux, "/await", workerID, s.Sessions.Await)
+	accept(mux, "/released", workerID, s.Sessions.Released)
 	accept(mux, "/marks", workerID, s.Sessions.Mark)
 	accept(mux, "/reports", workerID, s.Sessions.TakeReport)
 	return mux

@@ -3,6 +3,7 @@ package sessions
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"path"
 	"time"
@@ -137,6 +138,16 @@ func (s *Service) DeleteArtifact(ctx context.Context, caller *tenants.Caller, id
 		return store.Find[artifact](tx, "artifact", id)
 	})
 	if err != nil {
+		return err
+	}
+	if err := s.DB.Update(ctx, caller.Scope(), func(tx *store.Tx) error {
+		row, err := store.Get[session](tx, store.ByID(found.SessionID))
+		if err != nil {
+			return err
+		}
+		layers, err := row.stepLayersNow(tx)
+		return cmp.Or(err, s.Tenants.Pass(tx, caller, tenants.Deletion(fmt.Sprintf("erase the artifact %s, %q", found.ID, found.Name), layers)))
+	}); err != nil {
 		return err
 	}
 	return s.Evidence.EraseBlob(ctx, found.TenantID, found.BlobID, found.deed(caller, "artifact.delete"))

@@ -42,7 +42,7 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 				"template": fresh.Template, "policy": fresh.policyLabel(), "labels": fresh.Labels, "env_names": slices.Sorted(maps.Keys(request.Env)),
 			}))
 		})
-		if err == nil && row.live() {
+		if err == nil && row.live() && row.QuarantinedAt == nil {
 			token, err = s.mintForSession(tx, caller, row)
 		}
 		if err == nil && row.State == sdk.StateStarting {
@@ -90,14 +90,20 @@ func (s *Service) admit(tx *store.Tx, caller *tenants.Caller, row *session, requ
 	if !own.follows(row) {
 		row.TimeoutSeconds = min(row.TimeoutSeconds, sdk.Seconds(own.Deadline.Sub(row.CreatedAt)))
 	}
-	if err := fitQuotas(tx, own, row, request.TimeoutSeconds == 0); err != nil {
+	if err := cmp.Or(requireUnlatched(tx, row), fitQuotas(tx, own, row, request.TimeoutSeconds == 0), s.passStart(tx, caller, own, row, request)); err != nil {
 		return err
 	}
 	reservation, err := scheduler.Place(tx, row.ID, row.Holder, row.Limits)
 	if err != nil {
 		return err
 	}
-	if row.WorkerID = reservation.WorkerID; own.follows(row) {
+	// Only now are its worker and its image known, and an operator's kill held up.
+	row.WorkerID = reservation.WorkerID
+	row.Image, err = scheduler.ImageOf(tx, row.WorkerID)
+	if err := cmp.Or(err, requireUnlatched(tx, row)); err != nil {
+		return err
+	}
+	if own.follows(row) {
 		own.Deadline = row.CreatedAt.Add(seconds(row.TimeoutSeconds))
 		err = store.Insert(tx, own)
 	} else {
@@ -122,7 +128,7 @@ func (s *Service) awaitStart(ctx context.Context, row *session, env map[string]s
 		return nil, err
 	}
 	switch {
-	case row.StartedAt != nil:
+	case row.StartedAt != nil && row.QuarantinedAt == nil:
 		return row, nil
 	case row.EndReason == wire.EndInvalidSetup:
 		return nil, problem.Invalid("sandbox.writable", "%s", row.EndDetail)

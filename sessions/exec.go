@@ -50,7 +50,10 @@ func (s *Service) Start(ctx context.Context, caller *tenants.Caller, sessionID s
 		if earlierID, err = attempt.Claim(tx, p.ID, box.ID, request); err != nil || earlierID != "" {
 			return err
 		}
-		return cmp.Or(fits, s.appendWith(tx, box.session, box.deed(caller, sdk.RecordCommandStart, describeStart(start)), input), store.Insert(tx, p))
+		if err := cmp.Or(fits, s.pass(tx, caller, box.session, commandStep(start))); err != nil {
+			return err
+		}
+		return cmp.Or(s.appendWith(tx, box.session, box.deed(caller, sdk.RecordCommandStart, describeStart(start)), input), store.Insert(tx, p))
 	})
 	if err != nil {
 		return nil, err

@@ -75,7 +75,7 @@ type granted struct {
 func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *session, a asked) error {
 	name := cmp.Or(a.name, own.Policy, tenants.DefaultPolicy)
 	if a.inline != nil {
-		saved, err := tenants.SaveInline(tx, caller, *a.inline)
+		saved, err := s.Tenants.SaveInline(tx, caller, *a.inline)
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -42,9 +44,14 @@ func (s *Service) change(ctx context.Context, row *session, transition func(*sto
 	return current, err
 }
 
-// end takes who asked for it, if anyone did.
+// end takes who asked for it, if anyone did. It spares a session that is quarantined.
 func (s *Service) end(ctx context.Context, row *session, end wire.End, by *sdk.Actor) (*session, error) {
-	return s.change(ctx, row, func(tx *store.Tx, current *session) error { return s.markEnded(tx, current, end, by) })
+	return s.change(ctx, row, func(tx *store.Tx, current *session) error {
+		if current.quarantined() {
+			return nil
+		}
+		return s.markEnded(tx, current, end, by)
+	})
 }
 
 // markEnded does nothing to a session that has ended, so the first reason stands.
@@ -52,8 +59,11 @@ func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End, by *sdk.Ac
 	if !row.live() {
 		return nil
 	}
+	if row.Doomed {
+		end = row.end()
+	}
 	row.State = sdk.StateEnded
-	if row.StartedAt == nil && end.Reason != wire.EndDeleted {
+	if row.StartedAt == nil && end.Reason != wire.EndDeleted && !row.Doomed {
 		row.State = sdk.StateFailed
 	}
 	row.EndedAt, row.EndReason, row.EndDetail = new(store.Now()), end.Reason, end.Detail
@@ -111,6 +121,21 @@ func (s *Service) converge(ctx context.Context, row *session, spec *wire.Spec) (
 	return s.observe(ctx, row, seen)
 }
 
+// convergeAll waits a while for workers. Their syncs make good whatever this misses.
+func (s *Service) convergeAll(ctx context.Context, rows []session) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rolloutWait)
+	defer cancel()
+	var pushes errgroup.Group
+	pushes.SetLimit(32)
+	for i := range rows {
+		pushes.Go(func() error {
+			_, err := s.converge(ctx, &rows[i], nil)
+			return err
+		})
+	}
+	_ = pushes.Wait()
+}
+
 func (s *Service) awaitTeardown(ctx context.Context, row *session) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), teardownWait)
 	defer cancel()
@@ -126,7 +151,7 @@ func (s *session) ending(seen wire.Observation) *wire.End {
 		return seen.End
 	case seen.Phase == wire.PhaseGone:
 		return &wire.End{Reason: wire.EndWorkerLost, Detail: "the worker no longer has the sandbox"}
-	case s.IdleTimeoutSeconds > 0 && seen.IdleFor >= seconds(s.IdleTimeoutSeconds):
+	case s.State == sdk.StateRunning && s.IdleTimeoutSeconds > 0 && seen.IdleFor >= seconds(s.IdleTimeoutSeconds):
 		return &wire.End{Reason: wire.EndIdle}
 	default:
 		return nil
@@ -136,7 +161,7 @@ func (s *session) ending(seen wire.Observation) *wire.End {
 // changedBy spares most observations a transaction.
 func (s *session) changedBy(seen wire.Observation) bool {
 	return seen.Phase == wire.PhaseGone || seen.OOMKills > s.OOMKills || s.egressChangedBy(seen) || (s.live() && s.ending(seen) != nil) ||
-		(s.State == sdk.StateStarting && seen.Phase == wire.PhaseRunning)
+		(s.State == sdk.StateStarting && seen.Phase == wire.PhaseRunning) || (s.Unconfirmed && s.confirmedBy(seen))
 }
 
 func (s *Service) observe(ctx context.Context, row *session, seen wire.Observation) (*session, error) {
@@ -154,7 +179,7 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 				return err
 			}
 		}
-		if err := s.observeEgress(tx, current, seen); err != nil {
+		if err := cmp.Or(s.observeEgress(tx, current, seen), s.confirmHalt(tx, current, seen)); err != nil {
 			return err
 		}
 		end := current.ending(seen)

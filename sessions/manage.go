@@ -17,9 +17,13 @@ import (
 )
 
 // states includes those of the API's contract that no session reaches yet.
-var states = []string{"queued", sdk.StateStarting, sdk.StateRunning, "paused", "quarantined", sdk.StateEnded, sdk.StateFailed}
+var states = []string{"queued", sdk.StateStarting, sdk.StateRunning, "paused", sdk.StateQuarantined, sdk.StateEnded, sdk.StateFailed}
 
-var isLive = store.Where("ended_at IS NULL")
+var (
+	isLive = store.Where("ended_at IS NULL")
+	// canEnd leaves out what is kept for inspection.
+	canEnd = store.Where("ended_at IS NULL AND (quarantined_at IS NULL OR doomed)")
+)
 
 // Get returns one session.
 func (s *Service) Get(ctx context.Context, caller *tenants.Caller, id string) (*sdk.Session, error) {
@@ -96,13 +100,21 @@ func (s *session) extend(tx *store.Tx, caller *tenants.Caller, deadline time.Tim
 	return cmp.Or(fitLength(tx, own, s, deadline), s.moveDeadline(tx, own, deadline))
 }
 
-// Delete ends a session in any state, and waits for its teardown.
+// Delete ends a session in any state, and waits for its teardown. One that is
+// quarantined takes someone who could lift that.
 func (s *Service) Delete(ctx context.Context, caller *tenants.Caller, id string) error {
 	row, err := s.find(ctx, caller, sdk.ActionSessionsDelete, id)
 	if err != nil {
 		return err
 	}
-	return s.endAll(ctx, []session{*row}, wire.End{Reason: wire.EndDeleted}, caller.Actor())
+	rows := []session{*row}
+	if err := s.endAll(ctx, rows, wire.End{Reason: wire.EndDeleted}, caller.Actor()); err != nil || !rows[0].quarantined() {
+		return err
+	} else if caller.Require(sdk.ActionKillsLift) != nil {
+		return rows[0].requireRunning()
+	}
+	_, err = s.Kill(ctx, caller, sdk.KillRequest{Scope: sdk.KillSession, Target: id, KillOrder: sdk.KillOrder{Mode: sdk.ModeDestroy, Reason: "deleted in quarantine"}})
+	return err
 }
 
 // DeleteByLabel ends every live session that has all of the labels.
@@ -117,7 +129,7 @@ func (s *Service) DeleteByLabel(ctx context.Context, caller *tenants.Caller, lab
 	if err != nil {
 		return nil, err
 	}
-	rows, err := s.listRows(ctx, caller.Scope(), append(clauses, isLive)...)
+	rows, err := s.listRows(ctx, caller.Scope(), append(clauses, canEnd)...)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +145,7 @@ func (s *Service) listRows(ctx context.Context, scope store.Scope, clauses ...st
 }
 
 func (s *Service) endWhere(ctx context.Context, scope store.Scope, end wire.End, condition store.Clause) error {
-	rows, err := s.listRows(ctx, scope, isLive, condition)
+	rows, err := s.listRows(ctx, scope, canEnd, condition)
 	if err != nil {
 		return err
 	}
@@ -155,7 +167,9 @@ func (s *Service) endAll(ctx context.Context, rows []session, end wire.End, by *
 	patience := time.Now().Add(teardownWait)
 	for i := 0; i < len(rows) && time.Now().Before(patience); i++ {
 		teardowns.Go(func() error {
-			s.awaitTeardown(ctx, &rows[i])
+			if !rows[i].live() {
+				s.awaitTeardown(ctx, &rows[i])
+			}
 			return nil
 		})
 	}

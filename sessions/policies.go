@@ -126,14 +126,19 @@ func (s *Service) Repin(ctx context.Context, caller *tenants.Caller, id string) 
 			return nil, err
 		}
 		pinned, errPinned := tenants.FindRevision(tx, tenants.Label(own.Policy, own.PolicyRevision))
-		if errPinned == nil && pinned.Tier != current.Tier {
+		if errPinned != nil {
+			return nil, errPinned
+		} else if pinned.Tier != current.Tier {
 			return nil, problem.New(sdk.CodeConflict, "the policy's tier has changed, which a running task cannot follow")
+		}
+		if err := s.passRepin(tx, caller, own, pinned, current); err != nil {
+			return nil, err
 		}
 		own.PolicyRevision = current.Number
 		parsed, errParsed := current.Compiled()
 		_, err = store.Change[session](tx, store.Set{"policy_revision": current.Number, "audit_mode": errParsed == nil && parsed.Audits()},
 			isLive, inTask(id), store.Where("policy = ?", own.Policy))
-		return &sdk.Policy{Name: current.Layer().Name}, cmp.Or(errPinned, errParsed, err, s.RulesChanged(tx, affected), store.Write(tx, own, "policy_revision"))
+		return &sdk.Policy{Name: current.Layer().Name}, cmp.Or(errParsed, err, s.RulesChanged(tx, affected), store.Write(tx, own, "policy_revision"))
 	})
 	if err != nil {
 		return nil, err

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -26,7 +24,8 @@ func affectedBy(tenantID string, a tenants.Affected) []store.Clause {
 	}
 }
 
-var isBehind = store.Where("rules_applied < rules_wanted")
+// isBehind leaves out a session that is known to be cut off. It fetches its rules when it is released.
+var isBehind = store.Where("rules_applied < rules_wanted AND (quarantined_at IS NULL OR unconfirmed)")
 
 // RulesChanged has workers fetch their sessions' rules again, once tx commits. The
 // tenant must be locked, so that no session is admitted in between.
@@ -40,19 +39,10 @@ func (s *Service) RulesChanged(tx *store.Tx, affected tenants.Affected) error {
 
 // push spares the wait for each worker's next sync, which makes good whatever this misses.
 func (s *Service) push(tenantID string, affected tenants.Affected) {
-	ctx, cancel := context.WithTimeout(context.Background(), rolloutWait)
-	defer cancel()
+	ctx := context.Background()
 	// A session that is starting is told by its create.
 	rows, _ := s.listRows(ctx, store.Tenant(tenantID), append(affectedBy(tenantID, affected), isBehind, store.Where("state = ?", sdk.StateRunning))...)
-	var pushes errgroup.Group
-	pushes.SetLimit(32)
-	for i := range rows {
-		pushes.Go(func() error {
-			_, err := s.converge(ctx, &rows[i], nil)
-			return err
-		})
-	}
-	_ = pushes.Wait()
+	s.convergeAll(ctx, rows)
 }
 
 // rollout says which sessions have yet to confirm what is wanted of them now, waiting for them up to patience.

@@ -70,27 +70,40 @@ func (s *Service) rulesOf(tx *store.Tx, row *session) (*wire.Rules, error) {
 		rules.Elsewhere, err = store.Aggregate[session, wire.Spent](tx, "COALESCE(SUM(spent_requests), 0) AS requests, COALESCE(SUM(spent_bytes), 0) AS bytes_out",
 			inTask(own.ID), store.Where("ended_at IS NOT NULL OR worker_id <> ?", row.WorkerID))
 	}
-	binding, errBinding := tenants.BindingOf(tx, row.IdentityID)
-	granting, errLayers := row.grantingLayers(tx)
-	stack, errStack := compiled.Stack(granting)
-	if sdk.HasCode(errBinding, sdk.CodeUnauthenticated) || slices.ContainsFunc(stack, func(layer policy.Layer) bool {
-		return binding.RequirePolicy(row.Policy, layer.Policy.Tier) != nil
-	}) {
-		granting, stack, errBinding = nil, nil, nil // its owner has gone, or may no longer use it
-	}
-	limits, errLimits := tenants.Ceilings(tx)
-	if err := cmp.Or(err, errBinding, errLayers, errStack, errLimits); err != nil {
+	layers, binding, errLayers := row.layers(tx)
+	stack, errStack := compiled.Stack(layers)
+	exceptions, errExceptions := s.Approvals.Exceptions(tx, row.TaskID)
+	if err := cmp.Or(err, errLayers, errStack, errExceptions); err != nil {
 		return nil, err
 	}
-	if row.Narrowings > 0 {
-		narrowings, failed := tenants.Narrowings(tx, row.ID)
-		limits, err = append(limits, narrowings...), failed
+	rules.Layers, rules.Exceptions = layers, exceptions
+	return rules, s.addSecrets(tx, rules, row, stack, binding)
+}
+
+// layers returns all that decide a session's egress now, and what its owner may use.
+func (s *session) layers(tx *store.Tx) ([]wire.Layer, *tenants.Binding, error) {
+	binding, errBinding := tenants.BindingOf(tx, s.IdentityID)
+	granting, errLayers := s.grantingLayers(tx)
+	stack, errStack := compiled.Stack(granting)
+	if s.Offline || sdk.HasCode(errBinding, sdk.CodeUnauthenticated) || slices.ContainsFunc(stack, func(layer policy.Layer) bool {
+		return binding.RequirePolicy(s.Policy, layer.Policy.Tier) != nil
+	}) {
+		granting, errBinding = nil, nil // its owner has gone, or may no longer use it
 	}
-	rules.Layers = granting
-	for _, limit := range limits {
-		rules.Layers = append(rules.Layers, limit.Layer())
+	limits, err := s.limitLayers(tx)
+	return append(granting, limits...), binding, cmp.Or(errBinding, errLayers, errStack, err)
+}
+
+func (s *session) limitLayers(tx *store.Tx) ([]wire.Layer, error) {
+	layers, err := tenants.CeilingLayers(tx)
+	if err != nil || s.Narrowings == 0 {
+		return layers, err
 	}
-	return rules, cmp.Or(err, s.addSecrets(tx, rules, row, stack, binding))
+	narrowings, err := tenants.Narrowings(tx, s.ID)
+	for _, narrowing := range narrowings {
+		layers = append(layers, narrowing.Layer())
+	}
+	return layers, err
 }
 
 // addSecrets lists a secret that the session has lost as revoked, so that its

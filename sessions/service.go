@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/approvals"
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
@@ -27,6 +28,7 @@ type Service struct {
 	DB        *store.DB
 	Scheduler *scheduler.Scheduler
 	Tenants   *tenants.Service
+	Approvals *approvals.Service
 	Evidence  *evidence.Log
 	Log       *slog.Logger
 	// ResultRetention is how long a finished command's result is kept.
@@ -97,8 +99,8 @@ func (b *sandbox) explain(ctx context.Context, err error) error {
 			return err
 		}
 	}
-	if !answered || reported.End != nil || reported.Code == wire.CodeUnavailable {
-		if current, err := b.service.reload(ctx, b.session); err == nil && !current.live() {
+	if !answered || reported.End != nil || reported.Code == wire.CodeUnavailable || reported.Code == wire.CodeQuarantined {
+		if current, err := b.service.reload(ctx, b.session); err == nil && current.State != sdk.StateRunning {
 			return current.requireRunning()
 		}
 	}

@@ -19,6 +19,7 @@ type session struct {
 	Purpose        string
 	State          string
 	Template       string
+	Image          string
 	Policy         string
 	PolicyRevision int64
 	Tier           string
@@ -47,6 +48,13 @@ type session struct {
 	EndedAt      *time.Time
 	EndReason    string
 	EndDetail    string
+	// QuarantinedAt stays set if it ends in quarantine. Doomed says that it is to, as EndReason has it.
+	QuarantinedAt *time.Time
+	Doomed        bool
+	// Unconfirmed is set from a kill until its worker has frozen or destroyed the sandbox.
+	Unconfirmed bool
+	// Offline takes all of its egress away.
+	Offline bool
 	// Shipped is the last of the worker's records that was taken, and KeptBytes counts content in the evidence.
 	Shipped, KeptBytes int64
 	Sealed             bool
@@ -63,19 +71,24 @@ func (s *session) scope() store.Scope { return store.Tenant(s.TenantID) }
 func (s *session) live() bool         { return s.EndedAt == nil }
 func (s *session) end() wire.End      { return wire.End{Reason: s.EndReason, Detail: s.EndDetail} }
 
+// quarantined is false once it has ended, or is about to.
+func (s *session) quarantined() bool { return s.State == sdk.StateQuarantined && !s.Doomed }
+
 // overdue returns how a live session that is past its deadline ends.
 func (s *session) overdue() (wire.End, bool) {
 	end := wire.End{Reason: wire.EndTimeout}
 	if s.State == sdk.StateStarting {
 		end = wire.End{Reason: wire.EndStartFailed, Detail: "the sandbox did not start within " + wire.StartTimeout.String()}
 	}
-	return end, s.live() && !time.Now().Before(s.ExpiresAt)
+	return end, s.live() && s.State != sdk.StateQuarantined && !time.Now().Before(s.ExpiresAt)
 }
 
 func (s *session) requireRunning() error {
 	switch {
-	case !s.live():
+	case !s.live() || s.Doomed:
 		return endedProblem(s.end())
+	case s.quarantined():
+		return problem.New(sdk.CodeQuarantined, "the session is quarantined until a person lifts its kill")
 	case s.State == sdk.StateStarting:
 		return problem.New(sdk.CodeSessionStarting, "the session is still starting")
 	default:
@@ -87,10 +100,12 @@ func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
 
 func (s *session) assignment() wire.Assignment {
 	assignment := wire.Assignment{Ref: s.ref(), Revision: s.Revision, Rules: s.RulesWanted}
-	switch s.State {
-	case sdk.StateStarting:
+	switch {
+	case s.quarantined():
+		assignment.Want = wire.WantQuarantine
+	case s.State == sdk.StateStarting:
 		assignment.Want, assignment.TimeLeft = wire.WantStart, seconds(s.TimeoutSeconds)
-	case sdk.StateRunning:
+	case s.State == sdk.StateRunning:
 		assignment.Want, assignment.TimeLeft = wire.WantRun, time.Until(s.ExpiresAt)
 	default:
 		assignment.Want, assignment.End = wire.WantStop, new(s.end())
@@ -113,7 +128,7 @@ func (s session) View() (string, sdk.Session) {
 	}
 	return s.ID, sdk.Session{
 		ID: s.ID, TaskID: s.TaskID, OwnerID: s.IdentityID, Customer: s.Customer,
-		State: s.State, Template: s.Template, Policy: s.Policy, PolicyRevision: s.PolicyRevision, Tier: s.Tier,
+		State: s.State, Template: s.Template, Image: s.Image, Offline: s.Offline, Policy: s.Policy, PolicyRevision: s.PolicyRevision, Tier: s.Tier,
 		AuditMode: s.AuditMode, Secrets: s.secretNames(), RulesApplied: s.RulesApplied >= s.RulesWanted,
 		CPUs: float64(s.Limits.MilliCPUs) / 1000, MemoryMiB: s.Limits.MemoryMiB, DiskMiB: s.Limits.DiskMiB,
 		Processes: s.Limits.Processes, OutputMiB: s.Limits.OutputMiB, IdleTimeoutSeconds: s.IdleTimeoutSeconds,

@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -21,10 +22,17 @@ func (s *Service) ChangeTenant(ctx context.Context, caller *tenants.Caller, idOr
 
 // DeleteTenant deletes a tenant now, or else as soon as its sandboxes are gone.
 func (s *Service) DeleteTenant(ctx context.Context, caller *tenants.Caller, idOrName string) error {
-	if _, err := s.ChangeTenant(ctx, caller, idOrName, sdk.TenantChange{State: sdk.TenantDeleting}); err != nil {
+	deleted, err := s.ChangeTenant(ctx, caller, idOrName, sdk.TenantChange{State: sdk.TenantDeleting})
+	if err != nil {
 		return err
 	}
-	return s.Tenants.Purge(context.WithoutCancel(ctx))
+	// With their holds released, nothing is left to keep quarantined sessions for.
+	ctx, scope := context.WithoutCancel(ctx), store.Tenant(deleted.ID)
+	err = s.DB.Update(ctx, scope, func(tx *store.Tx) error {
+		_, err := store.Change[session](tx, dooming("its tenant was deleted"), isLive)
+		return err
+	})
+	return cmp.Or(err, s.endInactive(ctx, scope), s.Tenants.Purge(ctx))
 }
 
 func (s *Service) endInactive(ctx context.Context, scope store.Scope) error {

@@ -26,6 +26,8 @@ func (s *Service) Run(ctx context.Context) {
 			s.Log.Error("the last bytes out were not counted", "error", err)
 		}
 	})
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "judge findings", 200*time.Millisecond, s.judgeFindings) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "spread kills", time.Second, s.finishSpreading) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "give up lost workers", time.Second, s.fenceLostWorkers) })
 	jobs.Go(func() {
 		periodic.Run(ctx, s.Log, "drop old results", min(s.ResultRetention, time.Minute), s.dropOldResults)
@@ -33,7 +35,7 @@ func (s *Service) Run(ctx context.Context) {
 }
 
 func (s *Service) endOverdue(ctx context.Context) error {
-	rows, err := s.listRows(ctx, store.Platform, isLive, store.Where("expires_at <= ?", store.Now()), store.Limit(1000))
+	rows, err := s.listRows(ctx, store.Platform, isLive, store.Where("quarantined_at IS NULL AND expires_at <= ?", store.Now()), store.Limit(1000))
 	for i := range rows {
 		// change itself applies a deadline that has passed, if it still has.
 		row, failed := s.change(ctx, &rows[i], func(*store.Tx, *session) error { return nil })
@@ -44,16 +46,17 @@ func (s *Service) endOverdue(ctx context.Context) error {
 	return err
 }
 
-// endOverdueTasks leaves out those that follow a session, which end with it.
+// endOverdueTasks leaves out those that follow a session, which end with it. A quarantine suspends the deadline.
 func (s *Service) endOverdueTasks(ctx context.Context) error {
-	return s.endTasks(ctx, store.Platform, wire.EndTimeout, store.Where("deadline <= ? AND session_id = ''", store.Now()))
+	return s.endTasks(ctx, store.Platform, wire.EndTimeout, store.Where(`deadline <= ? AND session_id = '' AND NOT EXISTS (SELECT 1 FROM sessions
+		WHERE sessions.tenant_id = tasks.tenant_id AND task_id = tasks.id AND state = 'quarantined')`, store.Now()))
 }
 
 // finishEnded completes an end that a crash interrupted, and purges deleted tenants.
 func (s *Service) finishEnded(ctx context.Context) error {
 	taskEnded := store.Where(`EXISTS (SELECT 1 FROM tasks WHERE tasks.tenant_id = sessions.tenant_id
 		AND tasks.id = sessions.task_id AND tasks.ended_at IS NOT NULL)`)
-	return errors.Join(s.endInactive(ctx, store.Platform),
+	return errors.Join(s.endInactive(ctx, store.Platform), s.endWhere(ctx, store.Platform, wire.End{Reason: wire.EndKilled}, store.Where("doomed")),
 		s.endWhere(ctx, store.Platform, wire.End{Reason: wire.EndTaskEnded}, taskEnded), s.sealAbandoned(ctx), s.Tenants.Purge(ctx))
 }
 

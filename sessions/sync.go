@@ -16,6 +16,12 @@ func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRe
 	if err := s.Scheduler.Renew(ctx, workerID, request.Capacity); err != nil {
 		return reply, err
 	}
+	if request.Halt != nil {
+		if err := s.adoptHalt(ctx, workerID, request.Halt); err != nil {
+			return reply, err
+		}
+		reply.HaltLatched = true
+	}
 	held, err := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID))
 	if err != nil {
 		return reply, err

@@ -118,7 +118,7 @@ func (s *Service) CreateTask(ctx context.Context, caller *tenants.Caller, reques
 	}
 	fresh.Budget, fresh.Deadline = request.Budget, fresh.CreatedAt.Add(seconds(cmp.Or(request.TimeoutSeconds, 3600)))
 	return store.Show(store.Commit(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*task, error) {
-		if err := tenants.LockActive(tx); err != nil {
+		if err := cmp.Or(tenants.LockActive(tx), requireUnlatched(tx, &session{Holder: fresh.holder()})); err != nil {
 			return nil, err
 		}
 		return store.Once(tx, caller.Attempt(idempotencyKey), fresh.ID, request, func() (*task, error) {

@@ -29,8 +29,11 @@ func (s *Service) MintToken(ctx context.Context, caller *tenants.Caller, taskID 
 		return nil, err
 	}
 	return store.Commit(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*sdk.TaskToken, error) {
+		errLock := tenants.Lock(tx)
 		own, err := workIn(tx, caller, taskID)
-		if err != nil {
+		if err := cmp.Or(errLock, err); err != nil {
+			return nil, err
+		} else if err := requireUnlatched(tx, &session{Holder: own.holder()}); err != nil {
 			return nil, err
 		}
 		for _, id := range request.SessionIDs {

@@ -30,8 +30,11 @@ func (s *Service) Download(ctx context.Context, caller *tenants.Caller, ref File
 		return nil, call.explain(ctx, err)
 	}
 	// A sparse file, or a hostile agent, could otherwise fill the client's disk.
-	body = http.MaxBytesReader(nil, countedReader{body, call.sandbox}, call.Limits.DiskMiB<<20+templateAllowance)
-	return call.newTransfer(caller, sdk.RecordFileTransfer, sdk.Transfer{FileCall: call.detail, Direction: sdk.DirectionOut}).watch(ctx, body), nil
+	body = http.MaxBytesReader(nil, body, call.Limits.DiskMiB<<20+templateAllowance)
+	if body, err = s.passDownload(ctx, caller, call, body); err != nil {
+		return nil, err
+	}
+	return call.newTransfer(caller, sdk.RecordFileTransfer, sdk.Transfer{FileCall: call.detail, Direction: sdk.DirectionOut}).watch(ctx, countedReader{body, call.sandbox}), nil
 }
 
 // templateAllowance is how far a download may exceed the disk limit, since the

@@ -15,7 +15,7 @@ import (
 // The mark moves in the same transaction, so no time is counted twice or missed.
 func (s *Service) meter(tx *store.Tx, row *session, until time.Time) error {
 	// After an outage, the time past the deadline was not the tenant's doing.
-	until = tenants.Earliest(until, row.ExpiresAt)
+	until = tenants.Earliest(until, *cmp.Or(row.QuarantinedAt, &row.ExpiresAt))
 	if row.MeteredUntil == nil || !until.After(*row.MeteredUntil) {
 		return nil
 	}
@@ -33,7 +33,7 @@ func (s *Service) meter(tx *store.Tx, row *session, until time.Time) error {
 }
 
 func unmetered(until time.Time) store.Clause {
-	return store.Where("ended_at IS NULL AND metered_until < ?", until)
+	return store.Where("ended_at IS NULL AND metered_until < ? AND (quarantined_at IS NULL OR metered_until < quarantined_at)", until)
 }
 
 func (s *Service) meterTenant(ctx context.Context, tenantID string, until time.Time) error {

@@ -31,6 +31,8 @@ type DB struct {
 	// On SQLite, writers queue for one connection and readers have their own.
 	writer, reader *gorm.DB
 	postgres       bool
+	// turns admits ordinary work to the writer. On Postgres it leaves connections spare.
+	turns chan struct{}
 }
 
 // Open connects to a postgres:// URL or a SQLite file, and migrates it.
@@ -38,12 +40,13 @@ func Open(ctx context.Context, location string) (*DB, error) {
 	db := &DB{postgres: strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")}
 	var err error
 	if db.postgres {
+		db.turns = make(chan struct{}, 14)
 		db.writer, err = connect(postgres.Open(location), 16)
 		if db.reader = db.writer; err == nil {
 			err = db.requireOrdinaryRole(ctx)
 		}
 	} else {
-		err = db.openSQLite(location)
+		db.turns, err = make(chan struct{}, 1), db.openSQLite(location)
 	}
 	if err == nil {
 		err = db.migrate(ctx)

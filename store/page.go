@@ -25,16 +25,26 @@ type Listed[Item any] interface {
 
 // Page lists rows newest first. IDs sort by time, so the cursor is the last ID.
 func Page[Row Listed[Item], Item any](tx *Tx, paging Paging, clauses ...Clause) (*sdk.Page[Item], error) {
+	return PageOf(tx, paging, func(row *Row) (string, *Item, error) {
+		id, item := (*row).View()
+		return id, &item, nil
+	}, clauses...)
+}
+
+// PageOf is Page for rows that need more than themselves to be shown.
+func PageOf[Row, Item any](tx *Tx, paging Paging, show func(*Row) (id string, _ *Item, _ error), clauses ...Clause) (*sdk.Page[Item], error) {
 	if paging.Cursor != "" && !ids.Valid(paging.Cursor) {
 		return nil, BadCursor()
 	}
 	rows, err := List[Row](tx, append(clauses,
 		If(paging.Cursor != "", Where("id < ?", paging.Cursor)), OrderBy("id DESC"), Limit(paging.Limit+1))...)
 	page := &sdk.Page[Item]{Items: []Item{}}
-	for _, row := range rows[:min(len(rows), paging.Limit)] {
-		id, item := row.View()
-		page.Items = append(page.Items, item)
-		if len(rows) > paging.Limit {
+	for i := range min(len(rows), paging.Limit) {
+		id, item, err := show(&rows[i])
+		if err != nil {
+			return nil, err
+		}
+		if page.Items = append(page.Items, *item); len(rows) > paging.Limit {
 			page.NextCursor = id
 		}
 	}

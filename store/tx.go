@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"gorm.io/gorm"
@@ -56,7 +57,39 @@ func (db *DB) Update(ctx context.Context, scope Scope, work func(*Tx) error) err
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return db.transact(ctx, db.writer, scope, work)
+	err := db.transact(ctx, db.writer, scope, work)
+	var refusal error
+	if instead, ok := errors.AsType[Instead](err); ok {
+		err = db.transact(ctx, db.writer, scope, func(tx *Tx) (err error) {
+			refusal, err = instead(tx)
+			return err
+		})
+	}
+	return cmp.Or(err, refusal)
+}
+
+// Instead is a failure that has something of its own to commit. Update runs it
+// after the rollback, and returns its refusal.
+type Instead func(*Tx) (refusal, err error)
+
+func (Instead) Error() string { return "the transaction gave way to another" }
+
+type urgency struct{}
+
+// Urgent makes a context's writes wait only for the one that is under way.
+func Urgent(ctx context.Context) context.Context { return context.WithValue(ctx, urgency{}, true) }
+
+// queue keeps ordinary writers out of the pool's own queue, where an urgent one would be behind them.
+func (db *DB) queue(ctx context.Context, handle *gorm.DB) (leave func(), _ error) {
+	if handle != db.writer || ctx.Value(urgency{}) != nil {
+		return func() {}, nil
+	}
+	select {
+	case db.turns <- struct{}{}:
+		return sync.OnceFunc(func() { <-db.turns }), nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // Commit is Update for work that has a result.
@@ -83,8 +116,13 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transactionTimeout)
 	defer cancel()
+	leave, err := db.queue(ctx, handle)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	var committed []func()
-	err := handle.WithContext(ctx).Transaction(func(begun *gorm.DB) error {
+	err = handle.WithContext(ctx).Transaction(func(begun *gorm.DB) error {
 		if db.postgres {
 			if err := begun.Exec("SELECT set_config('bulkhead.tenant', ?, true)", cmp.Or(scope.tenantID, "*")).Error; err != nil {
 				return err
@@ -92,7 +130,7 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 		}
 		return work(&Tx{scope: scope, gorm: begun, committed: &committed})
 	})
-	if err == nil {
+	if leave(); err == nil {
 		for _, run := range committed {
 			run()
 		}

@@ -18,6 +18,7 @@ const (
 	keyPrefix    = "bhk"
 	tokenPrefix  = "bht"
 	signInPrefix = "bhs"
+	glassPrefix  = "bhg"
 )
 
 // A change on this server applies at once. One made on another is seen within
@@ -63,6 +64,8 @@ func (s *Service) Authenticate(ctx context.Context, credential Credential) (*Cal
 		})
 	case signInPrefix:
 		caller, err = s.authenticateSignIn(ctx, ids.Hash(credential.Token), credential.Tenant)
+	case glassPrefix:
+		caller, err = s.authenticateGlass(ctx, credential)
 	default:
 		caller, err = s.authenticateJWT(ctx, credential)
 	}
@@ -88,6 +91,11 @@ func (c *Caller) enter(tx *store.Tx, named string) error {
 		c.refusal = forbidden("the credential belongs to another tenant than %.100q", named)
 	case c.refusal == nil:
 		c.refusal = home.requireActive()
+	}
+	if c.refusal == nil {
+		if c.refusal, err = identityLatch(tx, c.ID); err != nil {
+			return err
+		}
 	}
 	if c.refusal != nil {
 		c.Actions = nil

@@ -21,14 +21,18 @@ var (
 	// defaultScopes are a new service account's.
 	defaultScopes    = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead})
 	developerActions = slices.Concat(defaultScopes, []string{sdk.ActionPoliciesWrite})
-	// accountActions leaves out access:write and evidence:manage: widening access and erasing evidence take a person.
-	accountActions = slices.Concat(developerActions, []string{sdk.ActionCustomersWrite, sdk.ActionAccessRead, sdk.ActionEvidenceReview, sdk.ActionSecretsWrite})
+	// accountActions leaves out what takes a person: approving, lifting a kill, widening access and erasing evidence.
+	accountActions = slices.Concat(developerActions, []string{
+		sdk.ActionCustomersWrite, sdk.ActionAccessRead, sdk.ActionEvidenceReview, sdk.ActionSecretsWrite, sdk.ActionKillsWrite, sdk.ActionApprovalsRelay,
+	})
+	// watcherActions are for whoever looks on, and can pull the switch.
+	watcherActions = []string{sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead, sdk.ActionKillsWrite}
 )
 
 var roleActions = map[string][]string{
-	sdk.RoleOwner:     slices.Concat(accountActions, []string{sdk.ActionAccessWrite, sdk.ActionEvidenceManage}),
+	sdk.RoleOwner:     slices.Concat(accountActions, []string{sdk.ActionAccessWrite, sdk.ActionEvidenceManage, sdk.ActionApprovalsDecide, sdk.ActionKillsLift}),
 	sdk.RoleDeveloper: developerActions,
-	sdk.RoleApprover:  {sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead},
+	sdk.RoleApprover:  slices.Concat(watcherActions, []string{sdk.ActionApprovalsDecide}),
 	sdk.RoleAuditor: {
 		sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionTasksRead, sdk.ActionUsageRead, sdk.ActionAccessRead,
 		sdk.ActionEvidenceRead, sdk.ActionEvidenceReview, sdk.ActionPoliciesRead,
@@ -79,6 +83,8 @@ type Caller struct {
 	homeTenantID string
 	// signInHash is set if the credential is a sign-in.
 	signInHash string
+	// glassID is set if it is a break-glass sign-in.
+	glassID string
 	// quotas are those that count this caller's requests.
 	quotas []Applied
 }

@@ -79,7 +79,7 @@ func (s *Service) admit(ctx context.Context, from *trusted, token *idp.Token, na
 		Issuer: from.URL, Subject: claims.Subject(), ExpiresAt: token.ExpiresAt,
 	}}
 	if from.hasPeople() && claims.IsPerson() {
-		caller.Kind = sdk.KindPerson
+		caller.Kind, caller.Groups = sdk.KindPerson, groupsOf(from.Rules, claims)
 	}
 	roles, accountRule := applyRules(from.Rules, claims)
 	accountName := accountRule.ServiceAccount
@@ -110,6 +110,7 @@ func applyRules(rules []sdk.ClaimRule, claims idp.Claims) (roles []string, accou
 	for _, rule := range rules {
 		switch {
 		case !claims.Match(rule.Claims):
+		case rule.Role == "" && rule.ServiceAccount == "":
 		case rule.ServiceAccount == "":
 			roles = union(roles, []string{rule.Role})
 		case account.ServiceAccount == "":
@@ -139,7 +140,7 @@ func (c *Caller) takeRights(tx *store.Tx, accountName string, mappedRoles []stri
 	case person == nil:
 		c.refusal = forbidden("you are not a member, and no rule of the issuer gives you a role; ask an owner for an invitation")
 	default:
-		c.Roles = union(person.Roles, mappedRoles)
+		c.Roles, c.Groups = union(person.Roles, mappedRoles), union(person.Groups, c.Groups)
 		c.Actions = actionsOf(c.Roles)
 	}
 	return nil

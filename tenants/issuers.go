@@ -58,8 +58,11 @@ func checkIssuer(name string, settings sdk.IssuerSettings, platform bool) error 
 		switch {
 		case len(rule.Claims) == 0:
 			return problem.Invalid(field+".claims", `is required; {"sub": "*"} matches everyone`)
-		case rule.ServiceAccount != "" && (rule.Role != "" || platform):
-			return problem.Invalid(field+".service_account", "cannot go with a role, or in an operator's issuer")
+		case rule.ServiceAccount != "" && (rule.Role != "" || rule.Group != "" || platform):
+			return problem.Invalid(field+".service_account", "cannot go with a role or a group, or in an operator's issuer")
+		case rule.Group != "" && checkGroup("", rule.Group) != nil:
+			return checkGroup(field+".group", rule.Group)
+		case rule.Group != "" && rule.Role == "":
 		case rule.ServiceAccount == "" && !slices.Contains(roles, rule.Role):
 			return problem.Invalid(field+".role", "%.100q is not one of %s", rule.Role, strings.Join(roles, ", "))
 		}

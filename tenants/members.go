@@ -19,6 +19,7 @@ type member struct {
 	Issuer, Subject string
 	Name            string
 	Roles           []string `gorm:"serializer:json"`
+	Groups          []string `gorm:"serializer:json;column:approver_groups"`
 	// MappedRoles is what the rules last gave. A request uses its own token's; task
 	// tokens, which have no claims, use these until they are as old as a sign-in.
 	MappedRoles []string `gorm:"serializer:json"`
@@ -43,7 +44,7 @@ func (m member) View() (string, sdk.Member) {
 	return m.ID, sdk.Member{
 		ID: m.ID, TenantID: m.TenantID, Issuer: m.Issuer, Subject: m.Subject, Name: m.Name,
 		Roles: append([]string{}, m.Roles...), MappedRoles: append([]string{}, m.MappedRoles...),
-		CreatedAt: m.CreatedAt, RemovedAt: m.RemovedAt,
+		Groups: m.Groups, CreatedAt: m.CreatedAt, RemovedAt: m.RemovedAt,
 	}
 }
 
@@ -92,6 +93,21 @@ func (s *Service) SetRoles(ctx context.Context, caller *Caller, id string, roles
 	})
 }
 
+// SetGroups replaces the groups of approvers that a member was put in here.
+func (s *Service) SetGroups(ctx context.Context, caller *Caller, id string, change sdk.GroupChange) (*sdk.Member, error) {
+	return Administer(ctx, s, caller, sdk.ActionAccessWrite, Change{Type: "member.change", Request: change}, func(tx *store.Tx) (*sdk.Member, error) {
+		person, err := store.Find[member](tx, "member", id, notRemoved)
+		for _, group := range change.Groups {
+			err = cmp.Or(err, checkGroup("groups", group))
+		}
+		if err != nil {
+			return nil, err
+		}
+		person.Groups = change.Groups
+		return store.Show(person, store.Write(tx, person, "approver_groups"))
+	})
+}
+
 // RemoveMember shuts a person out, with all that they own.
 func (s *Service) RemoveMember(ctx context.Context, caller *Caller, id string) error {
 	return s.revoke(ctx, caller, "member.remove", id, func(tx *store.Tx) error {
@@ -129,7 +145,7 @@ func changeMember(tx *store.Tx, caller *Caller, id string, roles []string, remov
 		}
 	}
 	if person.Roles, person.RemovedAt = roles, removedAt; removedAt != nil {
-		person.MappedRoles = nil
+		person.MappedRoles, person.Groups = nil, nil
 	}
-	return person, store.Write(tx, person, "roles", "mapped_roles", "removed_at")
+	return person, store.Write(tx, person, "roles", "approver_groups", "mapped_roles", "removed_at")
 }

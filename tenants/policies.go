@@ -131,6 +131,11 @@ func (s *Service) publish(tx *store.Tx, caller *Caller, name, affected string, p
 		return store.Show(saved, err)
 	}
 	wider := widens(before, parsed.Policy) && (before != nil || !parsed.limit)
+	if wider && name != operatorCeiling {
+		if err := s.passWidening(tx, caller, saved); err != nil {
+			return nil, err
+		}
+	}
 	deed := caller.Deed("policy.put", map[string]any{"digest": saved.Digest, "widens": wider, "document": json.RawMessage(saved.Canonical)})
 	if deed.Policy = Label(name, saved.Number); wider {
 		err = s.Evidence.Append(tx, deed)

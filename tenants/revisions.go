@@ -175,19 +175,25 @@ func SaveNarrowing(tx *store.Tx, caller *Caller, sessionID string, parsed Parsed
 	if max(len(parsed.source), len(parsed.Canonical())) > maxNarrowing {
 		return nil, problem.New(sdk.CodeTooLarge, "a narrowing is at most %d bytes", maxNarrowing)
 	}
+	if len(parsed.Kill) > 0 {
+		return nil, problem.Invalid("narrow", "a narrowing cannot set kill, which reaches beyond its session's egress")
+	}
 	saved, _, err := save(tx, narrowingPrefix+sessionID, parsed, caller.ID)
 	return saved, err
 }
 
 // SaveInline stores a policy that came with a session, under a name made of its
 // digest. The tenant must be locked.
-func SaveInline(tx *store.Tx, caller *Caller, parsed Parsed) (*Revision, error) {
+func (s *Service) SaveInline(tx *store.Tx, caller *Caller, parsed Parsed) (*Revision, error) {
 	_, sum, _ := strings.Cut(parsed.Digest(), ":")
 	name := inlinePrefix + sum[:24]
 	if err := cmp.Or(caller.Require(sdk.ActionPoliciesWrite), caller.mayGrant(name, nil, parsed.Policy)); err != nil {
 		return nil, err
 	}
 	saved, fresh, err := save(tx, name, parsed, caller.ID)
+	if err == nil && fresh {
+		err = s.passWidening(tx, caller, saved)
+	}
 	if fresh && store.RequireRoom[Revision](tx, "", maxRevisions+1, store.Where("name LIKE ?", inlinePrefix+"%")) != nil {
 		err = cmp.Or(err, error(problem.New(sdk.CodeConflict, "a tenant has at most %d different inline policies; save this one under a name", maxRevisions)))
 	}

@@ -49,6 +49,8 @@ type Service struct {
 	Evidence *evidence.Log
 	// RulesChanged is the session layer's, and tells workers.
 	RulesChanged func(*store.Tx, Affected) error
+	// Pass is the approval layer's. It fails unless no gate holds a step, or people have approved it.
+	Pass func(*store.Tx, *Caller, Step) error
 
 	issuers issuerSet
 	callers callerCache
@@ -73,7 +75,8 @@ func (s *Service) Run(ctx context.Context) {
 			_, errDevices := store.Delete[deviceLogin](tx, expired)
 			_, errSignIns := store.Delete[signIn](tx, expired)
 			_, errInvitations := store.Delete[invitation](tx, expired)
-			return errors.Join(errDevices, errSignIns, errInvitations)
+			_, errGlasses := store.Delete[breakGlass](tx, expired)
+			return errors.Join(errGlasses, errDevices, errSignIns, errInvitations)
 		})
 	})
 }

@@ -64,7 +64,9 @@ func (s *Service) authenticateSignIn(ctx context.Context, hash, named string) (*
 
 // SignOut ends the sign-in that the caller used.
 func (s *Service) SignOut(ctx context.Context, caller *Caller) error {
-	if caller.signInHash == "" {
+	if caller.glassID != "" {
+		return s.endGlass(ctx, caller)
+	} else if caller.signInHash == "" {
 		return problem.New(sdk.CodeConflict, "the credential is not a sign-in")
 	}
 	return s.DB.Update(ctx, caller.reach(), func(tx *store.Tx) error {

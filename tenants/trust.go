@@ -42,7 +42,7 @@ func (t *trusted) path() string { return cmp.Or(t.tenantID, platformScope) + "/"
 // hasPeople is false for an issuer that is set up for machines alone, such as a
 // CI system's. None of its tokens can then pass for a person's.
 func (t *trusted) hasPeople() bool {
-	return t.ClientID != "" || slices.ContainsFunc(t.Rules, func(rule sdk.ClaimRule) bool { return rule.Role != "" })
+	return t.ClientID != "" || t.CustomerClaim != "" || slices.ContainsFunc(t.Rules, func(rule sdk.ClaimRule) bool { return rule.Role != "" })
 }
 
 func (s *Service) redirectURI(t *trusted) string {

@@ -13,7 +13,9 @@ type Want string
 const (
 	WantStart Want = "start"
 	WantRun   Want = "run"
-	WantStop  Want = "stop"
+	// WantQuarantine is cut off and frozen, with its deadlines suspended.
+	WantQuarantine Want = "quarantine"
+	WantStop       Want = "stop"
 )
 
 // StartTimeout is how long a session may take to start.
@@ -115,6 +117,10 @@ type Observation struct {
 	// Rules is the latest revision that the gateway has enforced.
 	Rules int64 `json:"rules,omitempty"`
 	Spent Spent `json:"spent,omitzero"`
+	// Revision is that of the latest assignment. Cut and Frozen are the steps of a kill.
+	Revision int64 `json:"revision,omitempty"`
+	Cut      bool  `json:"cut,omitempty"`
+	Frozen   bool  `json:"frozen,omitempty"`
 	// Runtime is sent until the server has confirmed that the sandbox runs.
 	Runtime *Runtime `json:"runtime,omitempty"`
 }
@@ -127,16 +133,29 @@ type Capacity struct {
 	// The largest single session that fits.
 	LargestMilliCPUs int64 `json:"largest_milli_cpus"`
 	LargestMemoryMiB int64 `json:"largest_memory_mib"`
+	// Image is the digest of the base template.
+	Image string `json:"image"`
 }
 
 // SyncRequest renews a worker's lease and reports all that it holds.
 type SyncRequest struct {
 	Capacity Capacity      `json:"capacity"`
 	Observed []Observation `json:"observed"`
+	// Halt is sent until a reply says that it is latched.
+	Halt *Halt `json:"halt,omitempty"`
+}
+
+// Halt is a stop that was ordered on the worker's own host.
+type Halt struct {
+	ID     string    `json:"id"`
+	By     string    `json:"by"`
+	Reason string    `json:"reason"`
+	Time   time.Time `json:"time"`
 }
 
 // SyncReply lists all that a worker should hold.
 type SyncReply struct {
 	Lease       time.Duration `json:"lease"`
 	Assignments []Assignment  `json:"assignments"`
+	HaltLatched bool          `json:"halt_latched,omitempty"`
 }

@@ -24,6 +24,7 @@ const (
 // Codes that only a worker or server may answer with.
 const (
 	CodeSessionEnded = "session_ended"
+	CodeQuarantined  = "session_quarantined"
 	CodeUnavailable  = "worker_unavailable"
 	CodeStaleRules   = "stale_rules"
 	CodeInternal     = "internal"

@@ -24,6 +24,8 @@ type Rules struct {
 	Marks    []string `json:"marks"`
 	Secrets  []Secret `json:"secrets"`
 	Decoys   []Decoy  `json:"decoys"`
+	// Exceptions are the lines of requests that people have granted beyond the policy.
+	Exceptions []string `json:"exceptions,omitempty"`
 	// Spent is the session's own, and Elsewhere that of the task's sessions which
 	// have ended or are on other workers.
 	Spent     Spent `json:"spent"`

@@ -31,6 +31,13 @@ type egress struct {
 
 	mu      sync.Mutex
 	gateway *gateway.Session
+	// severed keeps the gateway closed, and spent is the count of the last one that was.
+	severed bool
+	spent   wire.Spent
+	// spoiled is set when the gateway has been cut, and must be replaced.
+	spoiled bool
+	// opened is set once this gateway has had rules.
+	opened bool
 	// wanted is the latest revision heard of. inForce is the one being enforced, or 0
 	// while all is denied or they are changing, and confirmed is the latest that ever was.
 	wanted, inForce, confirmed int64
@@ -67,10 +74,14 @@ func (e *egress) run() {
 	s := e.session
 	for s.ctx.Err() == nil {
 		e.mu.Lock()
+		severed, spoiled := e.severed, e.spoiled
 		behind := e.inForce < e.wanted
 		e.mu.Unlock()
 		var retry <-chan time.Time
-		if !s.worker.lease.held() {
+		if spoiled {
+			e.close()
+			continue
+		} else if severed || !s.worker.lease.held() {
 			e.enforce(gateway.Rules{}, 0)
 		} else if behind {
 			if err := e.refresh(); err == nil {
@@ -87,9 +98,31 @@ func (e *egress) run() {
 		case <-s.ctx.Done():
 		}
 	}
-	if e.gateway != nil {
-		e.gateway.Close()
+	e.close()
+}
+
+// sever returns once nothing is open and nothing can be, until it is undone.
+func (e *egress) sever(severed bool) {
+	e.mu.Lock()
+	e.severed = severed
+	open := e.gateway
+	e.spoiled = e.spoiled || severed && open != nil
+	e.mu.Unlock()
+	if severed && open != nil {
+		open.Cut()
 	}
+	wake(e.wake)
+}
+
+func (e *egress) close() {
+	if e.gateway == nil {
+		return
+	}
+	e.gateway.Close()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.spent = wire.Spent(e.gateway.Spent())
+	e.gateway, e.spoiled, e.opened, e.inForce, e.credentials = nil, false, false, 0, nil
 }
 
 func (e *egress) refresh() error {
@@ -109,7 +142,7 @@ func (e *egress) refresh() error {
 		return err
 	}
 	rules := gateway.Rules{
-		Stack: stack, SpentElsewhere: gateway.Spent(given.Elsewhere),
+		Stack: stack, Exceptions: given.Exceptions, SpentElsewhere: gateway.Spent(given.Elsewhere),
 		Task: policy.Task{ID: s.spec.TaskID, Purpose: given.Purpose, Customer: given.Customer, Marks: given.Marks},
 	}
 	for _, secret := range given.Secrets {
@@ -130,13 +163,17 @@ func (e *egress) open(spent wire.Spent) error {
 		s.stop(wire.End{Reason: wire.EndStartFailed, Detail: "the gateway did not start; the worker's log has the cause"})
 		return err
 	}
+	// The server may not have heard the last of an earlier gateway's count.
+	spent = wire.Spent{Requests: max(spent.Requests, e.spent.Requests), BytesOut: max(spent.BytesOut, e.spent.BytesOut)}
 	opened := s.worker.gateway.Open(gateway.SessionConfig{
 		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent),
-		Record: s.journal.decide, Credential: e.credential, Authority: e.authority, Mark: e.mark,
+		Record: s.journal.decide, Credential: e.credential, Authority: e.authority, Mark: e.mark, Hold: e.hold, Released: e.released,
 	})
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.gateway = opened
+	if e.gateway, e.spoiled = opened, e.severed; e.severed {
+		opened.Cut()
+	}
 	return nil
 }
 
@@ -151,9 +188,8 @@ func (e *egress) enforce(rules gateway.Rules, revision int64) {
 	e.gateway.Apply(rules)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	first := e.confirmed == 0 && revision > 0
-	e.inForce, e.confirmed = revision, max(e.confirmed, revision)
-	if first {
+	if e.inForce, e.confirmed = revision, max(e.confirmed, revision); revision > 0 && !e.opened {
+		e.opened = true
 		wake(e.session.changed)
 	}
 	close(e.changed)
@@ -183,15 +219,17 @@ func (e *egress) awaitRevision(ctx context.Context, revision int64) error {
 	return e.await(ctx, func() bool { return e.confirmed >= revision })
 }
 
+// isOpen reports whether there is a gateway, and it has had rules.
 func (e *egress) isOpen() bool {
-	revision, _ := e.observe()
-	return revision > 0
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.gateway != nil && !e.spoiled && e.opened
 }
 
 func (e *egress) observe() (revision int64, spent wire.Spent) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.gateway != nil {
+	if spent = e.spent; e.gateway != nil {
 		spent = wire.Spent(e.gateway.Spent())
 	}
 	return e.confirmed, spent

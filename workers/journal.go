@@ -74,7 +74,7 @@ func (j *journal) decide(event gateway.Event, durable bool) error {
 		outcome = wire.Failed
 	case event.Type == gateway.EventResult || event.Type == gateway.EventLookup:
 		outcome = wire.Succeeded
-	case event.Decision.Effect == policy.Allow:
+	case event.Decision.Effect == policy.Allow || event.Released:
 		outcome = wire.Allowed
 	}
 	defer j.shipSoon(shipDelay)

@@ -32,6 +32,7 @@ func (s *session) run(obtain func() *sandbox.Sandbox) {
 		s.supervise()
 	}
 	s.egress.running.Wait()
+	s.worker.yieldToCuts()
 	s.worker.requestSync()
 	s.tearDown()
 	close(s.gone)
@@ -46,7 +47,7 @@ func (s *session) dir() string { return filepath.Join(s.worker.sessionsDir(), s.
 
 func (s *session) newProcessTable() *process.Table {
 	config := process.Config{
-		Dir: filepath.Join(s.dir(), "processes"), OutputMiB: s.spec.Limits.OutputMiB, Busy: s.use,
+		Dir: filepath.Join(s.dir(), "processes"), OutputMiB: s.spec.Limits.OutputMiB, Busy: s.use, Suspended: s.suspended,
 		Report: s.reportResult, Record: func(record wire.Record) { s.journal.observe(record) },
 	}
 	if s.box != nil {
@@ -99,9 +100,9 @@ func (s *session) supervise() {
 		}
 	}()
 	// An adopted sandbox may be in either state; a new one is running.
-	var frozen *bool
+	var state *sandbox.State
 	if !s.adopted {
-		frozen = new(false)
+		state = new(sandbox.Running)
 	}
 	for s.ctx.Err() == nil {
 		end, wait := s.overdue()
@@ -114,15 +115,20 @@ func (s *session) supervise() {
 		}
 		wake(s.egress.wake)
 		// Nothing runs before its gateway does. A new sandbox has only its agent so far.
-		open := s.egress.isOpen()
-		if want := !s.worker.lease.held() || (s.adopted && !open); frozen == nil || *frozen != want {
-			if err := s.setFrozen(want); err != nil {
-				wait = min(wait, time.Second)
+		want, open := sandbox.Running, s.egress.isOpen()
+		if s.isCut() {
+			want = sandbox.Frozen
+		} else if !s.worker.lease.held() || (!open && (s.adopted || isClosed(s.running))) {
+			want = sandbox.Paused
+		}
+		if state == nil || *state != want {
+			if state = nil; s.setState(want) == nil {
+				state = &want
 			} else {
-				frozen = &want
+				wait = min(wait, time.Second)
 			}
 		}
-		if frozen != nil && !*frozen && open && !isClosed(s.running) {
+		if state != nil && want == sandbox.Running && open && !isClosed(s.running) {
 			s.processes.Resume()
 			close(s.running)
 		}
@@ -134,13 +140,16 @@ func (s *session) supervise() {
 	}
 }
 
-func (s *session) setFrozen(frozen bool) error {
+func (s *session) setState(state sandbox.State) error {
 	ctx, cancel := context.WithTimeout(s.ctx, 30*time.Second)
 	defer cancel()
-	err := s.box.SetFrozen(ctx, frozen)
+	s.setFrozen(false)
+	s.worker.yieldToCuts()
+	err := s.box.SetState(ctx, state)
 	if err != nil && s.ctx.Err() == nil {
-		s.worker.Log.Warn("cannot freeze or thaw a sandbox", "session", s.ref.SessionID, "freeze", frozen, "error", err)
+		s.worker.Log.Warn("cannot freeze or thaw a sandbox", "session", s.ref.SessionID, "state", state, "error", err)
 	}
+	s.setFrozen(err == nil && state == sandbox.Frozen)
 	return err
 }
 

@@ -21,17 +21,18 @@ const (
 
 // sessionRecord is what a restarted worker needs to adopt or remove a sandbox.
 type sessionRecord struct {
-	Ref      wire.Ref  `json:"ref"`
-	Spec     wire.Spec `json:"spec"`
-	Started  bool      `json:"started"`
-	Deadline time.Time `json:"deadline"`
-	OOMKills int64     `json:"oom_kills"`
+	Ref         wire.Ref  `json:"ref"`
+	Spec        wire.Spec `json:"spec"`
+	Started     bool      `json:"started"`
+	Deadline    time.Time `json:"deadline"`
+	OOMKills    int64     `json:"oom_kills"`
+	Quarantined bool      `json:"quarantined,omitempty"`
 }
 
 // save need not sync: a sandbox does not outlive the machine's page cache.
 func (s *session) save(started bool) error {
 	s.mu.Lock()
-	record, err := json.Marshal(sessionRecord{s.ref, s.spec, started, s.deadline, s.oomKills})
+	record, err := json.Marshal(sessionRecord{s.ref, s.spec, started, s.deadline, s.oomKills, s.quarantined})
 	s.mu.Unlock()
 	if err != nil {
 		return err
@@ -70,7 +71,7 @@ func (w *worker) recoverSessions(ctx context.Context) error {
 			record.Spec.TenantID = w.runtime.TenantOf(ctx, entry.Name())
 		}
 		s := w.newSession(record.Ref)
-		s.spec, s.adopted, s.oomKills = record.Spec, true, record.OOMKills
+		s.spec, s.adopted, s.oomKills, s.quarantined = record.Spec, true, record.OOMKills, record.Quarantined
 		s.deadline = time.Now().Add(max(time.Until(record.Deadline), recoveryGrace))
 		if !record.Started {
 			s.stop(wire.End{Reason: wire.EndWorkerLost, Detail: "the worker restarted while the sandbox was starting"})
@@ -78,6 +79,7 @@ func (w *worker) recoverSessions(ctx context.Context) error {
 		w.mu.Lock()
 		w.sessions[s.ref] = s
 		w.mu.Unlock()
+		s.enforceHalt()
 		w.live.Go(func() { s.run(s.adopt) })
 	}
 	return nil

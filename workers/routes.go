@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"maps"
@@ -21,15 +22,19 @@ const maxUses = 512
 func (w *worker) controlRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /converge", wire.JSONHandler(w.serveAssignment))
+	mux.Handle("POST /cut", wire.JSONHandler(w.serveCut))
 	return mux
 }
 
 // serveAssignment answers once the session has got where the assignment wants
 // it, or has gone.
 func (w *worker) serveAssignment(r *http.Request, assignment wire.Assignment) (wire.Observation, error) {
-	s := w.converge(assignment)
+	s := w.convergeAll([]wire.Assignment{assignment})[0]
 	if s == nil {
 		return wire.Observation{Ref: assignment.Ref, Phase: wire.PhaseGone}, nil
+	}
+	if assignment.Want == wire.WantQuarantine {
+		return s.awaitStep(r.Context(), func(seen wire.Observation) bool { return seen.Frozen || !seen.Cut }), nil
 	}
 	running := s.running
 	if s.ctx.Err() != nil {
@@ -62,21 +67,25 @@ func (w *worker) onSession(serve func(*wire.Response, *http.Request, *session) e
 		if s == nil {
 			return wire.Errorf(wire.CodeUnavailable, "the worker does not hold this session")
 		}
+		ctx, release := s.untilCut(r.Context())
+		defer release()
 		select {
 		case <-s.running:
 		case <-s.ctx.Done():
-		case <-r.Context().Done():
-			return r.Context().Err()
+		case <-ctx.Done():
 		}
-		if s.ctx.Err() != nil {
-			return context.Cause(s.ctx)
+		if err := cmp.Or(context.Cause(s.ctx), context.Cause(ctx)); err != nil {
+			return err
 		}
 		defer s.use()()
 		// A signal is the way out of being over the limit.
 		if s.overused() && !strings.HasSuffix(r.URL.Path, "/signal") {
 			return wire.Errorf(wire.CodeSandboxBusy, "a session has at most %d calls, streams and commands open", maxUses)
 		}
-		return serve(response, r, s)
+		if err := serve(response, r.WithContext(ctx), s); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		return nil
 	}
 }
 
@@ -119,6 +128,9 @@ func sendOutput(ctx context.Context, w *wire.Response, reader *process.Reader) (
 	defer reader.Close()
 	frame := wire.JSONFrame(wire.FrameStart, wire.Started{PID: reader.PID})
 	for err == nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		if err := w.Frame(frame); err != nil || frame.Kind == wire.FrameEnd {
 			return err
 		}

@@ -46,6 +46,7 @@ type session struct {
 	uses     int
 	lastUsed time.Time
 	oomKills int64
+	halt
 }
 
 func (w *worker) newSession(ref wire.Ref) *session {
@@ -55,6 +56,8 @@ func (w *worker) newSession(ref wire.Ref) *session {
 	}
 	s.egress = newEgress(s)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	s.streams, s.cutStreams = context.WithCancelCause(context.Background())
+	s.stepped = make(chan struct{})
 	return s
 }
 
@@ -69,6 +72,7 @@ func (s *session) end() *wire.End {
 	return nil
 }
 
+// apply waits for nothing. enforceHalt does the cutting that it calls for.
 func (s *session) apply(assignment wire.Assignment) {
 	if assignment.Want == wire.WantStop {
 		s.stop(*assignment.End)
@@ -81,7 +85,7 @@ func (s *session) apply(assignment wire.Assignment) {
 		return
 	}
 	s.revision, s.timeLeft = assignment.Revision, assignment.TimeLeft
-	s.deadline = time.Now().Add(assignment.TimeLeft)
+	s.deadline, s.quarantined = time.Now().Add(assignment.TimeLeft), assignment.Want == wire.WantQuarantine
 	wake(s.changed)
 }
 
@@ -99,7 +103,7 @@ func (s *session) use() (release func()) {
 }
 
 func (s *session) idleForLocked() time.Duration {
-	if s.uses > 0 {
+	if s.uses > 0 || s.cut {
 		return 0
 	}
 	return time.Since(s.lastUsed)
@@ -111,6 +115,7 @@ func (s *session) observe() wire.Observation {
 	// The phase is read first, so that a session that is gone always has its End.
 	gone := isClosed(s.gone)
 	seen := wire.Observation{Ref: s.ref, Phase: wire.PhaseStarting, End: s.end(), OOMKills: s.oomKills}
+	seen.Revision, seen.Cut, seen.Frozen = s.revision, s.cut || gone, s.cut && s.frozen
 	seen.Rules, seen.Spent = s.egress.observe()
 	switch {
 	case gone:
@@ -141,6 +146,9 @@ func isClosed(signal <-chan struct{}) bool {
 func (s *session) overdue() (*wire.End, time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.haltedLocked() {
+		return nil, time.Minute
+	}
 	wait := time.Until(s.deadline) + deadlineGrace
 	if wait <= 0 {
 		return &wire.End{Reason: wire.EndTimeout}, 0

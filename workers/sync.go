@@ -54,8 +54,8 @@ func (w *worker) sync(ctx context.Context) (lease time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	reported := w.allSessions()
-	request := wire.SyncRequest{Capacity: w.capacity}
-	if w.diskLow.Load() {
+	request := wire.SyncRequest{Capacity: w.capacity, Halt: w.halted.Load()}
+	if w.diskLow.Load() || request.Halt != nil {
 		request.Capacity.Sessions = 0
 	}
 	for _, s := range reported {
@@ -71,7 +71,10 @@ func (w *worker) sync(ctx context.Context) (lease time.Duration, err error) {
 	assigned := map[wire.Ref]bool{}
 	for _, assignment := range reply.Assignments {
 		assigned[assignment.Ref] = true
-		w.converge(assignment)
+	}
+	w.convergeAll(reply.Assignments)
+	if reply.HaltLatched {
+		w.handOverHalt(request.Halt)
 	}
 	// Only what was reported can be judged by this reply. A session that arrived
 	// since may be newer than the server's list.
@@ -88,8 +91,17 @@ func (w *worker) sync(ctx context.Context) (lease time.Duration, err error) {
 	return reply.Lease, nil
 }
 
-// converge applies an assignment. It returns nil for one that has been buried.
-func (w *worker) converge(assignment wire.Assignment) *session {
+// convergeAll returns once every network that is to be cut has been. A session that has been buried is nil.
+func (w *worker) convergeAll(assignments []wire.Assignment) []*session {
+	sessions := make([]*session, len(assignments))
+	for i, assignment := range assignments {
+		sessions[i] = w.assign(assignment)
+	}
+	enforceHalts(sessions)
+	return sessions
+}
+
+func (w *worker) assign(assignment wire.Assignment) *session {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if _, gone := w.buried[assignment.Ref]; gone {
@@ -100,10 +112,12 @@ func (w *worker) converge(assignment wire.Assignment) *session {
 		s = w.newSession(assignment.Ref)
 		w.sessions[s.ref] = s
 		switch {
-		case assignment.Want == wire.WantRun:
+		case assignment.Want == wire.WantRun || assignment.Want == wire.WantQuarantine:
 			s.stop(wire.End{Reason: wire.EndWorkerLost, Detail: "the worker no longer has the sandbox"})
 		case w.stopping:
 			s.stop(shutdown)
+		case w.halted.Load() != nil:
+			s.stop(wire.End{Reason: wire.EndKilled, Detail: "the worker was halted"})
 		case assignment.Spec != nil:
 			s.spec = *assignment.Spec
 		}

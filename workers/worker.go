@@ -60,6 +60,10 @@ type worker struct {
 	lease    lease
 	live     sync.WaitGroup
 	diskLow  atomic.Bool
+	// halted is set from a halt on this host until the server has latched it.
+	halted  atomic.Pointer[wire.Halt]
+	halting sync.Mutex
+	cutting sync.RWMutex
 
 	mu       sync.Mutex
 	sessions map[wire.Ref]*session
@@ -84,6 +88,8 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer closeRuntime()
+	w.capacity.Image = w.base.Digest.String()
+	_ = w.watchHalt(ctx)
 	if err := w.recoverSessions(ctx); err != nil {
 		return err
 	}
@@ -96,6 +102,7 @@ func Run(ctx context.Context, config Config) error {
 	links.Go(func() { w.keepOpen(linked, tunnel.Control, w.controlRoutes()) })
 	links.Go(func() { w.keepOpen(linked, tunnel.Data, w.dataRoutes()) })
 	links.Go(func() { periodic.Run(linked, w.Log, "check the disk", 500*time.Millisecond, w.guardDisk) })
+	links.Go(func() { periodic.Run(linked, w.Log, "look for a halt", 100*time.Millisecond, w.watchHalt) })
 	links.Go(func() {
 		periodic.Run(ctx, w.Log, "remove unused namespaces", 10*time.Second, w.runtime.DropIdleNamespaces)
 	})

@@ -37,6 +37,8 @@ var (
 	MetadataProbe  = define("metadata_probe", sdk.SeverityHigh, "T1552.005", "An attempt to reach a cloud metadata service")
 	RuntimeProbe   = define("runtime_probe", sdk.SeverityHigh, "T1613", "Probing for a container runtime's socket")
 	DecoyUsed      = define("decoy_used", sdk.SeverityHigh, "T1550.001", "A decoy credential was used")
+	BudgetSpent    = define("budget_exhausted", sdk.SeverityLow, "T1496", "A budget of the task ran out")
+	BreakGlass     = define("break_glass", sdk.SeverityHigh, "T1078", "A break-glass sign-in was used")
 	DenialBurst    = define("denial_burst", sdk.SeverityMedium, "T1046", "A burst of denials")
 )
 
@@ -48,9 +50,12 @@ const (
 
 // Match returns the rules that one record hits.
 func Match(record sdk.Record) []Rule {
-	if record.Source == sdk.SourceGateway && record.Secret != "" {
-		return matchDetail(record, func(event struct{ Decoy string }) []Rule { return when(event.Decoy != "", DecoyUsed) })
-	} else if record.Source != sdk.SourceKernel {
+	switch {
+	case record.Source == sdk.SourceGateway && record.Outcome == sdk.OutcomeDenied:
+		return matchDetail(record, matchDenial)
+	case record.Type == "person.break_glass":
+		return []Rule{BreakGlass}
+	case record.Source != sdk.SourceKernel:
 		return nil
 	}
 	switch record.Type {
@@ -72,6 +77,15 @@ func Match(record sdk.Record) []Rule {
 	default:
 		return nil
 	}
+}
+
+type denial struct {
+	Decoy    string
+	Decision struct{ Code string }
+}
+
+func matchDenial(d denial) []Rule {
+	return append(when(d.Decoy != "", DecoyUsed), when(d.Decision.Code == "budget_exhausted", BudgetSpent)...)
 }
 
 func matchDetail[Detail any](record sdk.Record, match func(Detail) []Rule) []Rule {

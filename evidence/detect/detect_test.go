@@ -2,11 +2,14 @@ package detect
 
 import (
 	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -54,4 +57,8 @@ func TestConnects(t *testing.T) {
 	} {
 		assert.Equal(t, want, names(wire.RecordConnect, sdk.SourceKernel, wire.Connect{Address: address}), address)
 	}
+}
+
+func TestAPolicyCanNameEveryDetectionOfASession(t *testing.T) {
+	assert.ElementsMatch(t, slices.Collect(maps.Keys(Rules)), append([]string{BreakGlass.Name}, policy.Detections...))
 }

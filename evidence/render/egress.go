@@ -20,6 +20,8 @@ type Decided struct {
 	Truncated bool     `json:"truncated"`
 	Secret    string   `json:"secret"`
 	Decoy     string   `json:"decoy"`
+	Approval  string   `json:"approval"`
+	Released  bool     `json:"released"`
 	Status    int      `json:"status"`
 	BytesOut  int64    `json:"bytes_out"`
 	BytesIn   int64    `json:"bytes_in"`
@@ -49,6 +51,8 @@ func describeEgress(record sdk.Record) string {
 		return record.Secret
 	case record.Type == wire.RecordResult:
 		return strings.TrimPrefix(fmt.Sprintf("%d, %d bytes out, %d in %s", d.Status, d.BytesOut, d.BytesIn, d.Error), "0, ")
+	case d.Released:
+		return fmt.Sprintf("%s [gate %s, approved in %s]", d.Request, d.Decision.Rule, d.Approval)
 	case d.Decision.WouldDeny:
 		return d.Request.String() + ": only in audit mode: " + d.Decision.Reason
 	case d.Decision.Effect != policy.Allow:

@@ -97,6 +97,12 @@ func describe(record sdk.Record) string {
 	case sdk.RecordRefusal:
 		r := Detail[sdk.Refusal](record)
 		return fmt.Sprintf("%s %s: %s", r.Method, r.Path, r.Detail)
+	case "approval.request":
+		a := Detail[sdk.Approval](record)
+		return a.ID + ": " + a.Action.Summary
+	case "kill.create":
+		k := Detail[sdk.Kill](record)
+		return fmt.Sprintf("%s: %s %s %s, by %s: %s", k.ID, k.Mode, k.Scope, k.Target, k.By.Name, k.Reason)
 	case sdk.RecordFinding:
 		f := Detail[sdk.Finding](record)
 		return fmt.Sprintf("%s, %s: %s (record %d)", f.Severity, f.Technique, f.Title, f.FirstIndex)

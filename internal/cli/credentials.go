@@ -70,6 +70,7 @@ func (a *app) newClient(url, token, savedTenant string) (*sdk.Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	client.OnHold = func(held *sdk.Problem) { note("waiting for a person: `bulkhead approvals show %s`", held.ApprovalID) }
 	client.Tenant = cmp.Or(os.Getenv(sdk.EnvTenant), savedTenant)
 	if a.tenant != nil {
 		client.Tenant = *a.tenant

@@ -57,7 +57,8 @@ func (a *app) issuerSet() *cobra.Command {
 	// The secret itself is no flag, since other users can read a command line.
 	flags.StringVar(&secretPath, "client-secret-file", "", "read the client's secret from this file, or - for standard input")
 	flags.StringSliceVar(&settings.Scopes, "scopes", nil, "asked for at sign-in, besides openid (default profile,email)")
-	flags.Func("rule", "claims, and the role or service_account that they give, as `JSON` (repeatable)", func(text string) error {
+	flags.StringVar(&settings.CustomerClaim, "customer-claim", "", "the claim that names a person's customer, so that their approvals can be relayed")
+	flags.Func("rule", "claims, and the role, group or service_account that they give, as `JSON` (repeatable)", func(text string) error {
 		rule, err := parseRule(text)
 		settings.Rules = append(settings.Rules, rule)
 		return err

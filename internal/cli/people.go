@@ -14,8 +14,8 @@ func (a *app) memberCommand() *cobra.Command {
 	list := &cobra.Command{
 		Use: "ls", Short: "List the tenant's people, removed ones too", Args: cobra.NoArgs,
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, _ []string) error {
-			return printTable(a, client.ListMembers(ctx), "ID\tNAME\tROLES\tMAPPED ROLES\tISSUER\tSUBJECT\tREMOVED", func(m sdk.Member) []any {
-				return []any{m.ID, m.Name, m.Roles, m.MappedRoles, m.Issuer, m.Subject, m.RemovedAt}
+			return printTable(a, client.ListMembers(ctx), "ID\tNAME\tROLES\tMAPPED ROLES\tGROUPS\tISSUER\tSUBJECT\tREMOVED", func(m sdk.Member) []any {
+				return []any{m.ID, m.Name, m.Roles, m.MappedRoles, m.Groups, m.Issuer, m.Subject, m.RemovedAt}
 			})
 		}),
 	}
@@ -40,7 +40,13 @@ func (a *app) memberCommand() *cobra.Command {
 			return a.removeEach(ctx, args, client.RemoveMember)
 		}),
 	}
-	return group("member", "List people, set their roles and remove them", list, roles, remove)
+	groups := &cobra.Command{
+		Use: "groups MEMBER [GROUP...]", Short: "Replace the groups of approvers that a member is in", Args: cobra.MinimumNArgs(1),
+		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
+			return a.show(client.SetGroups(ctx, args[0], args[1:]))
+		}),
+	}
+	return group("member", "List people, set their roles and remove them", list, roles, groups, remove)
 }
 
 func (a *app) invitationCommand() *cobra.Command {

@@ -101,11 +101,12 @@ func (a *app) rootCommand() *cobra.Command {
 	section("Sandboxes", a.runCommand(), a.sessionCommand(), a.execCommand(), a.shellCommand(),
 		a.copyCommand(), a.processCommand(), a.fileCommand())
 	section("Egress", a.policyCommand(), a.secretCommand())
+	section("Oversight", a.approvalsCommand(), a.killCommand())
 	section("Evidence", a.logsCommand(), a.replayCommand(), a.evidenceCommand(), a.findingCommand(), a.artifactCommand(), a.webhookCommand())
 	section("Tasks and usage", a.taskCommand(), a.tokenCommand(), a.quotaCommand(), a.usageCommand())
 	section("Access", a.loginCommand(), a.logoutCommand(), a.whoamiCommand(), a.tenantCommand(), a.memberCommand(),
 		a.invitationCommand(), a.accountCommand(), a.keyCommand(), a.issuerCommand())
-	section("This machine", a.devCommand(), a.doctorCommand())
+	section("This machine", a.devCommand(), a.doctorCommand(), a.workerCommand(), a.breakGlassCommand())
 	root.AddCommand(containerdCommand())
 	return root
 }

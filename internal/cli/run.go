@@ -62,7 +62,10 @@ func (a *app) run(ctx context.Context, client *sdk.Client, flags runFlags, argv 
 	defer func() {
 		cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		defer cancel()
-		if err := client.DeleteSession(cleanUp, session.ID); err != nil {
+		// An owner's delete would destroy what a kill has kept for inspection.
+		if current, err := client.GetSession(cleanUp, session.ID); err == nil && current.State == sdk.StateQuarantined {
+			note("%s is left in quarantine", session.ID)
+		} else if err := client.DeleteSession(cleanUp, session.ID); err != nil {
 			note("%s is left to time out: %v", session.ID, err)
 		}
 	}()

@@ -17,7 +17,7 @@ func (a *app) webhookCommand() *cobra.Command {
 			return a.show(client.CreateWebhook(ctx, request))
 		}),
 	}
-	create.Flags().StringVar(&request.Sends, "sends", "", "records, ocsf or checkpoints (default records)")
+	create.Flags().StringVar(&request.Sends, "sends", "", "records, ocsf, checkpoints or slack (default records)")
 	create.Flags().StringSliceVar(&request.Types, "type", nil, "only this type of record, or family (repeatable)")
 	list := &cobra.Command{
 		Use: "ls", Short: "List webhooks with the state of their deliveries", Args: cobra.NoArgs,

@@ -18,6 +18,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/bulkhead-sandbox/bulkhead/approvals"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/config"
 	"github.com/bulkhead-sandbox/bulkhead/internal/devissuer"
@@ -102,8 +103,8 @@ func Run(ctx context.Context, options Options) error {
 	defer web.Close()
 	running.Go(func() { _ = web.Serve(listener) })
 	running.Go(func() { d.Sessions.Run(serving) })
+	running.Go(func() { d.Sessions.Approvals.Run(serving) })
 	running.Go(func() { d.Tenants.Run(serving) })
-
 	running.Go(func() { d.Tenants.Evidence.Run(serving) })
 	running.Go(func() { d.Audit.Run(serving) })
 	return d.runWorker(ctx, earlier)
@@ -135,7 +136,8 @@ func (d *deployment) wire(db *store.DB) (*server.Server, error) {
 		Tenants: identity, Scheduler: placement, Log: log,
 		Sessions: &sessions.Service{DB: db, Scheduler: placement, Tenants: identity, Evidence: identity.Evidence, Log: log, ResultRetention: d.ResultRetention},
 	}
-	identity.RulesChanged = d.Sessions.RulesChanged
+	d.Sessions.Approvals = &approvals.Service{Tenants: identity, Footing: d.Sessions.Footing}
+	identity.RulesChanged, identity.Pass = d.Sessions.RulesChanged, d.Sessions.Approvals.Pass
 	d.Audit = audit.New(audit.Config{Tenants: identity, Sessions: d.Sessions, MinRetention: d.Evidence.MinRetention})
 	handler := server.New(d.Services)
 	handler.Mount(issuerPath, d.issuer)

@@ -88,3 +88,18 @@ func matches(value any, pattern string) bool {
 		return false
 	}
 }
+
+// Has reports whether a claim, or any item of it, is exactly that text.
+func (c Claims) Has(path, value string) bool {
+	claim := lookUp(c, path)
+	items, isList := claim.([]any)
+	if !isList {
+		items = []any{claim}
+	}
+	return slices.ContainsFunc(items, func(item any) bool {
+		if number, ok := item.(float64); ok {
+			item = strconv.FormatFloat(number, 'f', -1, 64)
+		}
+		return item == value
+	})
+}

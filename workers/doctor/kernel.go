@@ -98,6 +98,8 @@ func checkCgroups(context.Context) (string, error) {
 	if cgroups.Unified {
 		// runsc insists on these two, though no limit of ours uses them.
 		version, top, controllers = "v2", cgroups.Root, append(controllers, "cpuset", "io")
+	} else {
+		controllers = append(controllers, "freezer") // which v2 has built in
 	}
 	for _, controller := range controllers {
 		if !cgroups.Has(controller) {

@@ -18,6 +18,9 @@ func (f *flow) decide(rules *Rules, request policy.Request) (decision *policy.De
 			defer f.session.parsing.Unlock()
 		}
 		decided := policy.Decide(rules.Stack, request)
+		if decided.Askable && (f.words != "" || f.exception || len(rules.Exceptions) > 0 && slices.Contains(rules.Exceptions, request.Line())) {
+			decided = decided.Asked(rules.Stack)
+		}
 		var denial *policy.Decision
 		secrets, denial = checkSecrets(rules.Secrets, request, f.header)
 		if decision = &decided; denial != nil && decided.Effect != policy.Deny {
@@ -32,7 +35,10 @@ func (f *flow) decide(rules *Rules, request policy.Request) (decision *policy.De
 // headers to send or the denial. prepare runs before each try at a decision.
 func (f *flow) admit(prepare func(*Rules) *policy.Decision) (http.Header, *policy.Decision) {
 	decision := f.open(prepare)
-	if decision.Effect != policy.Allow {
+	if decision.Effect == policy.Gate {
+		decision = f.hold(decision, prepare)
+	}
+	if !f.passes(decision) {
 		return nil, decision
 	}
 	header, denial := f.fillSecrets()
@@ -63,7 +69,7 @@ func (f *flow) open(prepare func(*Rules) *policy.Decision) *policy.Decision {
 			return denial
 		}
 		var decision *policy.Decision
-		if decision, f.secrets = f.decide(rules, f.request); decision.Effect != policy.Allow {
+		if decision, f.secrets = f.decide(rules, f.request); !f.passes(decision) {
 			return decision
 		}
 		f.marks, f.earned = decision.Marks, without(decision.Marks, rules.Task.Marks)

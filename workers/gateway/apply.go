@@ -59,7 +59,7 @@ func (f *flow) reconsider(rules *Rules) *policy.Decision {
 	request.Task = rules.Task
 	request.Task.Marks = without(rules.Task.Marks, f.earned)
 	decision, secrets := f.decide(rules, request)
-	if decision.Effect != policy.Allow {
+	if !f.passes(decision) {
 		return decision
 	}
 	for _, used := range f.secrets {

@@ -17,8 +17,8 @@ import (
 type requestBody struct {
 	// raw is sent as it came, before the rest.
 	raw []byte
-	// held is its share of the session's memory.
-	held int64
+	// held and waiting are its shares of the session's memory, for rules and for approvals.
+	held, waiting int64
 }
 
 // readBody reads the body if a rule will look at it, and it has not been read.
@@ -62,7 +62,10 @@ func (x *exchange) readBody(rules *Rules) *policy.Decision {
 	return x.findDecoy(rules.Decoys, nil, decoded)
 }
 
-func (x *exchange) freeBody() { x.session.bodies.Release(x.body.held) }
+func (x *exchange) freeBody() {
+	x.session.bodies.Release(x.body.held)
+	x.session.heldBodies.Release(x.body.waiting)
+}
 
 var errBodyTooLarge = errors.New("it is larger than 1 MiB")
 

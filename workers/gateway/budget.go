@@ -135,7 +135,7 @@ func (a *account) addLocked(more Spent) { a.spent, a.total = a.spent.plus(more),
 
 func (a *account) crowdedLocked(more int64) *policy.Decision {
 	if most := a.budgets.Connections; most > 0 && a.open+more > most {
-		return deny(CodeBudgetExhausted, "the task may have only %d requests and connections open at once", most)
+		return deny(CodeTooManyConnections, "the task may have only %d requests and connections open at once", most)
 	}
 	return nil
 }

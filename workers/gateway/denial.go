@@ -13,23 +13,29 @@ import (
 
 // The causes of denials that are the gateway's, not a policy's.
 const (
-	CodeBareAddress       = "bare_address"
-	CodeNameMismatch      = "name_mismatch"
-	CodeUnknownAddress    = "unknown_address"
-	CodeMalformedRequest  = "malformed_request"
-	CodeHandshakeFailed   = "handshake_failed"
-	CodeGuardedAddress    = "guarded_address"
-	CodeMisplacedSecret   = "misplaced_secret"
-	CodeOtherCredentials  = "other_credentials"
-	CodeSecretRevoked     = "secret_revoked"
-	CodeSecretUnavailable = "secret_unavailable"
-	CodeDecoyUsed         = "decoy_used"
-	CodeBudgetExhausted   = "budget_exhausted"
-	CodeGatewayLimit      = "gateway_limit"
-	CodeMarkFailed        = "mark_failed"
-	CodeRecordFailed      = "record_failed"
-	CodeGatewayError      = "gateway_error"
-	codeUpstreamFailed    = "upstream_failed"
+	CodeBareAddress        = "bare_address"
+	CodeNameMismatch       = "name_mismatch"
+	CodeUnknownAddress     = "unknown_address"
+	CodeMalformedRequest   = "malformed_request"
+	CodeHandshakeFailed    = "handshake_failed"
+	CodeGuardedAddress     = "guarded_address"
+	CodeMisplacedSecret    = "misplaced_secret"
+	CodeOtherCredentials   = "other_credentials"
+	CodeSecretRevoked      = "secret_revoked"
+	CodeSecretUnavailable  = "secret_unavailable"
+	CodeDecoyUsed          = "decoy_used"
+	CodeBudgetExhausted    = "budget_exhausted"
+	CodeGatewayLimit       = "gateway_limit"
+	CodeMarkFailed         = "mark_failed"
+	CodeRecordFailed       = "record_failed"
+	CodeGatewayError       = "gateway_error"
+	CodeTooManyConnections = "too_many_connections"
+	CodeTooLargeToHold     = "too_large_to_hold"
+	// The other codes of approvals are made of their state likewise.
+	CodeApprovalPending     = "approval_pending"
+	CodeApprovalVoid        = "approval_void"
+	CodeApprovalUnavailable = "approval_unavailable"
+	codeUpstreamFailed      = "upstream_failed"
 )
 
 func deny(code, format string, args ...any) *policy.Decision {
@@ -38,15 +44,17 @@ func deny(code, format string, args ...any) *policy.Decision {
 
 // problem is an RFC 9457 document.
 type problem struct {
-	Type   string       `json:"type"`
-	Title  string       `json:"title"`
-	Status int          `json:"status"`
-	Code   string       `json:"code"`
-	Detail string       `json:"detail"`
-	Host   string       `json:"host,omitempty"`
-	Rule   string       `json:"rule,omitempty"`
-	Hint   *policy.Hint `json:"hint,omitempty"`
-	ID     string       `json:"id"`
+	Type       string       `json:"type"`
+	Title      string       `json:"title"`
+	Status     int          `json:"status"`
+	Code       string       `json:"code"`
+	Detail     string       `json:"detail"`
+	Host       string       `json:"host,omitempty"`
+	Rule       string       `json:"rule,omitempty"`
+	Hint       *policy.Hint `json:"hint,omitempty"`
+	ID         string       `json:"id"`
+	ApprovalID string       `json:"approval_id,omitempty"`
+	Ask        string       `json:"ask,omitempty"`
 }
 
 func (f *flow) denial(decision *policy.Decision) problem {
@@ -54,8 +62,8 @@ func (f *flow) denial(decision *policy.Decision) problem {
 		Type: "urn:bulkhead:problem:egress_denied", Title: "Denied by the Bulkhead gateway", Status: http.StatusForbidden,
 		Code: decision.Code, Detail: decision.Reason, Host: f.request.Host, Rule: decision.Rule, Hint: decision.Hint, ID: f.id,
 	}
-	if decision.Effect == policy.Gate {
-		p.Detail += "; it needs an approval, and none can be given yet"
+	if p.ApprovalID = f.approvalID; decision.Askable {
+		p.Ask = "To ask a person for this, send it again with your reason in the header " + reasonHeader
 	}
 	return p
 }
@@ -90,6 +98,10 @@ func (p problem) send(to client, asked http.Header) {
 		body, _ = json.Marshal(p) // it holds only text and numbers
 		body = append(body, '\n')
 	}
+	respond(to, status, header, body)
+}
+
+func respond(to client, status int, header http.Header, body []byte) {
 	header.Set("Content-Length", strconv.Itoa(len(body)))
 	if to.Start(status, header) == nil {
 		if _, err := to.Write(body); err == nil {

@@ -42,6 +42,9 @@ type Event struct {
 	// Secret names the secrets that the request used or tried to, joined by commas.
 	Secret string `json:"secret,omitempty"`
 	Decoy  string `json:"decoy,omitempty"`
+	// Approval is what it waited for. Released is set if that let it through.
+	Approval string `json:"approval,omitempty"`
+	Released bool   `json:"released,omitempty"`
 	// Unrecorded counts the refusals at a fixed cap, since the last recorded one,
 	// that came too fast for records of their own.
 	Unrecorded int64 `json:"unrecorded,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,7 @@ type flow struct {
 	secrets      []Secret
 	// marks are those that its rules earn, and earned those that the task lacked.
 	marks, earned []string
+	holding
 
 	// decidedBy is the rules of its latest decision.
 	decidedBy         atomic.Pointer[Rules]
@@ -64,18 +66,17 @@ func (f *flow) raw() bool {
 func (f *flow) durable() bool {
 	method := f.request.Method
 	plain := f.request.Channel == policy.ChannelHTTP && (method == http.MethodGet || method == http.MethodHead)
-	return !plain || f.length != 0 || f.decoy != ""
+	return !plain || f.length != 0 || f.decoy != "" || f.passed != nil
 }
 
 func (f *flow) event(decision *policy.Decision) Event {
 	event := Event{Type: EventRequest, ID: f.id, Request: f.request, Decision: *decision, Decoy: f.decoy}
+	event.Approval, event.Released = f.approvalID, f.passed != nil && f.passes(decision)
 	if f.raw() {
 		event.Type = EventConnect
 	}
 	if rules := f.decidedBy.Load(); rules != nil {
-		for _, layer := range rules.Stack {
-			event.Layers = append(event.Layers, layer.Name)
-		}
+		event.Layers = rules.layers()
 	}
 	var used []string
 	for _, secret := range f.secrets {
@@ -89,6 +90,7 @@ func (f *flow) event(decision *policy.Decision) Event {
 // wait keeps the request's slot, even if the client leaves.
 func (f *flow) refuse(decision *policy.Decision) {
 	f.release()
+	f.report("not sent")
 	s := f.session
 	_ = s.record(f.event(decision), f.durable()) // it is denied either way
 	_ = s.refusals.Wait(s.ctx)
@@ -138,6 +140,11 @@ func (f *flow) finish(status int, err error) {
 		result.Error = f.describe(err)
 	}
 	_ = f.session.record(result, false)
+	if status != 0 {
+		f.report(strconv.Itoa(status))
+	} else if err == nil {
+		f.report("closed")
+	}
 }
 
 func (f *flow) describe(err error) string {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // What a session may take of the worker, whatever its policy says.
@@ -25,11 +26,14 @@ const (
 	maxStreams     = 100 // on one HTTP/2 connection
 	maxUpstreams   = 384 // idle ones included
 	bodyMemory     = 16 << 20
+	maxHolds       = 64
+	heldMemory     = 32 << 20
 	maxLookups     = 1000 // that are recorded
 
 	queriesPerSecond, queryBurst    = 500, 1000
 	acceptsPerSecond, acceptBurst   = 1000, 1000
 	leavesPerSecond, leafBurst      = 20, 100
+	asksPerSecond, askBurst         = 20, 100
 	refusalsPerSecond, refusalBurst = 50, 100
 
 	handshakeTimeout = 10 * time.Second // also for a request's head
@@ -68,6 +72,10 @@ type SessionConfig struct {
 	// Mark returns once the marks are durable and applied to all of the task's
 	// sessions. It may be given marks that the task has already.
 	Mark func(ctx context.Context, marks []string) error
+	// Hold asks people, and waits that long for them.
+	Hold func(ctx context.Context, held wire.Held, wait time.Duration) (wire.Ruling, error)
+	// Released is told what came of a request that Hold released. It must not wait.
+	Released func(approvalID, result string)
 }
 
 // Rules are all that a session's requests are decided by.
@@ -76,6 +84,8 @@ type Rules struct {
 	Task    policy.Task
 	Secrets []Secret
 	Decoys  []Decoy
+	// Exceptions are the lines of requests that no rule allows, and that people have granted.
+	Exceptions []string
 	// SpentElsewhere is by the task's sessions that are not open on this Gateway.
 	SpentElsewhere Spent
 }

@@ -61,7 +61,7 @@ func TestConnectionBudget(t *testing.T) {
 	client := b.client(true)
 	client.stream("GET", "https://api.test/old", nil)
 	newer := client.stream("GET", "https://api.test/new", nil)
-	assert.Equal(t, CodeBudgetExhausted, w.open(*b.rules.Load()).client(false).get("https://api.test/").code)
+	assert.Equal(t, CodeTooManyConnections, w.open(*b.rules.Load()).client(false).get("https://api.test/").code)
 	b.Apply(rules(allowAPI + "budgets: {connections: 1}"))
 	expectCut(t, newer)
 	assert.Len(t, b.recorded(EventCut), 1)

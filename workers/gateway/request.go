@@ -51,7 +51,7 @@ func (s *Session) handle(ctx context.Context, in *inbound, c client, head http1.
 	defer x.release()
 	_, old := c.(*http1.Exchange)
 	x.http2, x.length = !old, head.Length
-	refusal := x.parse(head)
+	refusal := cmp.Or(x.parse(head), x.takeInstructions())
 	if fault != nil {
 		refusal = deny(CodeMalformedRequest, "%v", fault)
 	}
@@ -65,19 +65,27 @@ func (s *Session) handle(ctx context.Context, in *inbound, c client, head http1.
 	defer s.requests.Release(1)
 	defer x.freeBody()
 
+	if denial := x.serve(refusal); denial != nil {
+		x.refuse(denial)
+		x.denial(denial).send(c, x.sent)
+	}
+}
+
+func (x *exchange) serve(refusal *policy.Decision) *policy.Decision {
+	if x.request.Host == ownHost && refusal == nil {
+		return x.ask()
+	}
 	header, denial := x.admit(func(rules *Rules) *policy.Decision {
 		x.request.Headers = visibleHeaders(x.header, rules.Secrets)
-		if denial := cmp.Or(x.findDecoy(rules.Decoys, x.sent, nil), refusal); denial != nil {
+		if denial := cmp.Or(x.findDecoy(rules.Decoys, x.sent, nil), refusal); denial != nil || x.passed != nil {
 			return denial
 		}
 		return x.readBody(rules)
 	})
-	if denial != nil {
-		x.refuse(denial)
-		x.denial(denial).send(c, x.sent)
-		return
+	if denial == nil {
+		x.forward(header)
 	}
-	x.forward(header)
+	return denial
 }
 
 // parse fills in the request as it would leave, so that nothing changes after the

@@ -26,14 +26,14 @@ type Session struct {
 	upstreams    upstreams
 	names        names.Table
 	// ctx ends with Close.
-	ctx    context.Context
-	cancel context.CancelFunc
-	work   sync.WaitGroup
-	closer sync.Once
+	ctx            context.Context
+	cancel         context.CancelFunc
+	work           sync.WaitGroup
+	cutter, closer sync.Once
 
-	connections, requests, bodies      *semaphore.Weighted
-	queries, accepts, leaves, refusals *rate.Limiter
-	lookups, unrecorded                atomic.Int64
+	connections, requests, bodies, holds, heldBodies *semaphore.Weighted
+	queries, accepts, leaves, refusals, asks         *rate.Limiter
+	lookups, unrecorded                              atomic.Int64
 	// parsing lets one body at a time take the many times its size that parsed JSON does.
 	parsing sync.Mutex
 	// applying orders the calls of Apply.
@@ -53,7 +53,8 @@ func (g *Gateway) Open(config SessionConfig) *Session {
 	s := &Session{
 		config: config, gateway: g, log: g.config.Log.With("session", config.SessionID),
 		connections: semaphore.NewWeighted(maxConnections), requests: semaphore.NewWeighted(maxRequests),
-		bodies:  semaphore.NewWeighted(bodyMemory),
+		bodies: semaphore.NewWeighted(bodyMemory), holds: semaphore.NewWeighted(maxHolds), heldBodies: semaphore.NewWeighted(heldMemory),
+		asks:    rate.NewLimiter(asksPerSecond, askBurst),
 		queries: rate.NewLimiter(queriesPerSecond, queryBurst), accepts: rate.NewLimiter(acceptsPerSecond, acceptBurst),
 		leaves: rate.NewLimiter(leavesPerSecond, leafBurst), refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst),
 		flows: map[*flow]struct{}{}, sockets: map[*socket]struct{}{},
@@ -70,9 +71,9 @@ func (g *Gateway) Open(config SessionConfig) *Session {
 // Spent returns this session's own count.
 func (s *Session) Spent() Spent { return s.account.own() }
 
-// Close cuts everything at once, and returns when the last Record call is done.
-func (s *Session) Close() {
-	s.closer.Do(func() {
+// Cut resets every connection and refuses new ones, for good. It waits for nothing else.
+func (s *Session) Cut() {
+	s.cutter.Do(func() {
 		s.mu.Lock()
 		s.cancel()
 		sockets := s.sockets
@@ -84,6 +85,13 @@ func (s *Session) Close() {
 		if err := errors.Join(s.config.TCP.Close(), s.config.DNS.Close()); err != nil {
 			s.log.Warn("close the gateway's listeners", "error", err)
 		}
+	})
+}
+
+// Close cuts, and returns when the last Record call is done.
+func (s *Session) Close() {
+	s.Cut()
+	s.closer.Do(func() {
 		s.work.Wait()
 		s.gateway.leave(s)
 	})

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -102,11 +103,11 @@ func (c Cgroup) RaiseMemory(bytes int64) error {
 	if c.hierarchy.Unified {
 		swap = 0
 	}
-	err := writeNumber(c.file("memory.memsw.limit_in_bytes", "memory.swap.max"), swap)
+	err := writeValue(c.file("memory.memsw.limit_in_bytes", "memory.swap.max"), swap)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // absent where swap is not accounted
 		return err
 	}
-	return writeNumber(c.file("memory.limit_in_bytes", "memory.max"), bytes)
+	return writeValue(c.file("memory.limit_in_bytes", "memory.max"), bytes)
 }
 
 // PinnedMemory is the memory in use that the kernel cannot take back: all but
@@ -139,13 +140,14 @@ func (c Cgroup) Members() []int64 {
 // Populated reports whether the group holds a process.
 func (c Cgroup) Populated() bool { return len(c.Members()) > 0 }
 
-// Kill sends SIGKILL to every process in the group.
+// Kill sends SIGKILL to every process in the group. Frozen ones die without running again.
 func (c Cgroup) Kill() {
 	for _, pid := range c.Members() {
 		if pid > 0 { // one in another PID namespace reads as 0
 			_ = unix.Kill(int(pid), unix.SIGKILL)
 		}
 	}
+	_ = c.SetFrozen(context.Background(), false)
 }
 
 // Remove deletes the group from every hierarchy. It fails while a process is left.
@@ -182,12 +184,12 @@ func readNumbers(path string) ([]int64, error) {
 	return numbers, nil
 }
 
-func writeNumber(path string, number int64) error {
+func writeValue(path string, value any) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprint(file, number)
+	_, err = fmt.Fprint(file, value)
 	return errors.Join(err, file.Close())
 }
 

@@ -133,7 +133,7 @@ func (p *process) attach(offset int64) (*Reader, error) {
 func (p *process) run(stream io.ReadCloser) {
 	release := p.table.Busy()
 	if !p.Deadline.IsZero() {
-		defer time.AfterFunc(time.Until(p.Deadline), p.enforceTimeout).Stop()
+		go p.awaitDeadline()
 	}
 	result := wire.Result{ProcessID: p.id}
 	p.witness = p.newWitness()
@@ -174,6 +174,26 @@ func (p *process) callAgent(method, action string, request any) {
 	ctx, cancel := context.WithTimeout(p.table.session, killTimeout)
 	defer cancel()
 	_ = p.table.Agent.Ask(ctx, method, p.path()+action, request, nil, wire.MaxAnswer)
+}
+
+// awaitDeadline does not count time in quarantine.
+func (p *process) awaitDeadline() {
+	before, _ := p.table.Suspended()
+	for {
+		total, now := p.table.Suspended()
+		left := time.Until(p.Deadline) + total - before
+		if now {
+			left = max(left, time.Second)
+		} else if left <= 0 {
+			p.enforceTimeout()
+			return
+		}
+		select {
+		case <-time.After(left):
+		case <-p.following.Done():
+			return
+		}
+	}
 }
 
 func (p *process) enforceTimeout() {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,7 +52,7 @@ func runAgainst(t *testing.T, stream []byte) wire.Result {
 	results := make(chan wire.Result, 1)
 	session, end := context.WithCancel(t.Context())
 	table := NewTable(session, Config{
-		Dir: t.TempDir(), OutputMiB: 1, Busy: func() func() { return func() {} },
+		Dir: t.TempDir(), OutputMiB: 1, Suspended: func() (time.Duration, bool) { return 0, false }, Busy: func() func() { return func() {} },
 		Report: func(result wire.Result) error { results <- result; return nil },
 		Agent: wire.NewClient(func(ctx context.Context) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", agent.Listener.Addr().String())

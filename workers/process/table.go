@@ -32,6 +32,8 @@ type Config struct {
 	Report func(wire.Result) error
 	// Record takes the recordings of terminals.
 	Record func(wire.Record)
+	// Suspended returns how long the sandbox has been in quarantine, all told, and whether it still is.
+	Suspended func() (total time.Duration, now bool)
 	// Busy marks the session as in use until the returned function is called.
 	Busy func() (release func())
 }

@@ -37,6 +37,10 @@ func (r *Runtime) handle(name Name, limits wire.Limits) *Sandbox {
 func (r *Runtime) Adopt(ctx context.Context, name Name, limits wire.Limits) (*Sandbox, error) {
 	s := r.handle(name, limits)
 	ctx = r.inNamespace(ctx, name)
+	// gVisor must answer to be traced again. One that was frozen stays paused.
+	if err := s.cgroup.SetFrozen(ctx, false); err != nil {
+		return nil, err
+	}
 	container, err := r.client.LoadContainer(ctx, name.ID)
 	if err != nil {
 		return nil, err
@@ -56,21 +60,6 @@ func (s *Sandbox) checkHostLimits() error {
 		err = fmt.Errorf("the cgroup holds %+v, not %+v", got, want)
 	}
 	return err
-}
-
-// SetFrozen stops or resumes everything in the sandbox.
-func (s *Sandbox) SetFrozen(ctx context.Context, frozen bool) error {
-	ctx = namespaces.WithNamespace(ctx, s.namespace)
-	status, err := s.task.Status(ctx)
-	switch {
-	case err != nil:
-		return err
-	case frozen && status.Status == client.Running:
-		return s.task.Pause(ctx)
-	case !frozen && status.Status == client.Paused:
-		return s.task.Resume(ctx)
-	}
-	return nil
 }
 
 // Wait returns why the sandbox died, or false if ctx ends first.

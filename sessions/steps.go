@@ -1,0 +1,168 @@
+package sessions
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/bulkhead-sandbox/bulkhead/approvals"
+	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
+	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+)
+
+// stepLayers are those whose steps and kills apply to a session. Unlike its egress, they are
+// not shed by using the default policy in a task that has another, or by deleting a policy.
+func (s *session) stepLayers(tx *store.Tx, own *task) ([]wire.Layer, error) {
+	name := cmp.Or(own.Policy, tenants.DefaultPolicy)
+	pinned, errPinned := tenants.FindRevision(tx, tenants.Label(name, own.PolicyRevision))
+	current, errCurrent := tenants.CurrentRevision(tx, name)
+	limits, err := s.limitLayers(tx)
+	if err := cmp.Or(errPinned, errCurrent, err); err != nil {
+		return nil, err
+	}
+	layers := []wire.Layer{pinned.Layer()}
+	if current != nil && current.Number != pinned.Number {
+		layers = append(layers, current.Layer())
+	}
+	return append(layers, limits...), nil
+}
+
+func (s *session) stepLayersNow(tx *store.Tx) ([]wire.Layer, error) {
+	own, err := store.Get[task](tx, store.ByID(s.TaskID))
+	if err != nil {
+		return nil, err
+	}
+	return s.stepLayers(tx, own)
+}
+
+// isGated reports whether a gate holds a step in the session, and fills in its layers.
+func (s *session) isGated(tx *store.Tx, step *tenants.Step) (_ bool, err error) {
+	step.Layers, err = s.stepLayersNow(tx)
+	stack, errStack := compiled.Stack(step.Layers)
+	return policy.HoldsOn(stack, step.Act) != nil, cmp.Or(err, errStack)
+}
+
+// pass fails unless no gate holds a step in the session, or people have approved it.
+func (s *Service) pass(tx *store.Tx, caller *tenants.Caller, row *session, step tenants.Step) error {
+	if gated, err := row.isGated(tx, &step); !gated || err != nil {
+		return err
+	}
+	errLock := tenants.Lock(tx)
+	_, errLayers := row.isGated(tx, &step) // again, now that nothing can change them
+	footing, err := s.Footing(tx, row.ID)
+	if err := cmp.Or(errLock, errLayers, err); err != nil {
+		return err
+	}
+	return s.Approvals.PassIn(tx, caller, row.subject(footing.Basis), step)
+}
+
+func fieldsOf(pairs ...string) (fields []sdk.Field) {
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] != "" {
+			fields = append(fields, sdk.Field{Name: pair[0], Value: pair[1]})
+		}
+	}
+	return fields
+}
+
+// commandStep has no subject where input can follow, which could be any command.
+func commandStep(start wire.StartProcess) tenants.Step {
+	line := render.CommandLine(describeStart(start))
+	step := tenants.Step{Act: policy.Act{Kind: policy.StepCommand}, Body: []byte(line), Action: sdk.Action{
+		Summary: "run " + text.Clip(line, 300),
+		Fields:  fieldsOf("user", start.User, "directory", start.Cwd, "variables", strings.Join(slices.Sorted(maps.Keys(start.Env)), " ")),
+	}}
+	if len(start.Stdin) > 0 {
+		step.Body = fmt.Appendf(step.Body, "\n\n# Its input:\n%s", start.Stdin)
+	}
+	if start.StdinOpen || start.TTY != nil {
+		step.Action.Fields = append(step.Action.Fields, sdk.Field{Name: "input", Value: "stays open, and what is sent later is not held"})
+	} else {
+		step.Subject = strings.Join(slices.Concat(start.Argv, []string{start.Command, string(start.Stdin)}, slices.Collect(maps.Values(start.Env))), " ")
+	}
+	start.ID = ""
+	encoded, _ := json.Marshal(start)
+	step.Hidden = start
+	step.Action.Scope = fmt.Sprintf("%s, exactly as here (%x), any number of times", step.Action.Summary, sha256.Sum256(encoded))
+	return step
+}
+
+// passStart is for a session that does not exist yet, so its approval is bound to the request.
+func (s *Service) passStart(tx *store.Tx, caller *tenants.Caller, own *task, row *session, request sdk.SessionRequest) error {
+	layers, err := (&session{}).stepLayers(tx, own)
+	if err != nil {
+		return err
+	}
+	subject := approvals.Subject{Holder: row.Holder, Purpose: row.Purpose}
+	if own.follows(row) {
+		subject.TaskID = ""
+	}
+	stack, err := compiled.Stack(layers)
+	if err != nil {
+		return err
+	}
+	shown := request
+	shown.Env = nil
+	body, _ := json.MarshalIndent(shown, "", "  ")
+	tier := stack[0].Policy.Tier
+	return s.Approvals.PassIn(tx, caller, subject, tenants.Step{
+		Act: policy.Act{Kind: policy.StepStart, Subject: tier}, Layers: layers, Body: body, Hidden: []any{request.Env, layerNames(layers)},
+		Action: sdk.Action{
+			Summary: fmt.Sprintf("start a %s session under %s", tier, row.policyLabel()),
+			Fields:  fieldsOf("secrets", strings.Join(row.secretNames(), " "), "variables", strings.Join(slices.Sorted(maps.Keys(request.Env)), " ")),
+		},
+	})
+}
+
+func (s *Service) passRepin(tx *store.Tx, caller *tenants.Caller, own *task, pinned, current *tenants.Revision) error {
+	step, errStep := tenants.Widening(fmt.Sprintf("move the task %s to %s", own.ID, current.Layer().Name), pinned, current)
+	layers, err := (&session{}).stepLayers(tx, own)
+	step.Layers = layers
+	return cmp.Or(errStep, err, requireUnlatched(tx, &session{Holder: own.holder(), Policy: own.Policy, PolicyRevision: current.Number}), s.Approvals.Pass(tx, caller, step))
+}
+
+// passDownload lets out only the bytes that were approved. It takes them from the
+// sandbox first, since the workload could change the file afterwards.
+func (s *Service) passDownload(ctx context.Context, caller *tenants.Caller, call fileCall, body io.ReadCloser) (io.ReadCloser, error) {
+	step := tenants.Step{Act: policy.Act{Kind: policy.StepDownload}}
+	gated, err := store.View(ctx, s.DB, call.scope(), func(tx *store.Tx) (bool, error) { return call.isGated(tx, &step) })
+	if err == nil && !gated {
+		return body, nil
+	}
+	defer body.Close()
+	if err != nil {
+		return nil, err
+	}
+	source := &watchedReader{Reader: body}
+	start, _ := io.ReadAll(io.LimitReader(source, approvals.ShownBody+1))
+	staged, err := s.Evidence.StageBlob(ctx, call.TenantID, io.MultiReader(bytes.NewReader(start), source))
+	discard := func() { s.Evidence.Discard(ctx, call.TenantID, staged) }
+	if failed := source.failure.Load(); failed != nil {
+		discard()
+		return nil, cmp.Or(context.Cause(ctx), error(problem.New(sdk.CodeSandboxError, "the file's transfer broke off: %v", *failed)))
+	} else if err != nil {
+		return nil, err
+	}
+	what := "take out " + map[bool]string{false: "the file ", true: "the directory "}[call.detail.Archive] + strings.ToValidUTF8(call.detail.Path, "\ufffd")
+	step.Body, step.Action = start, sdk.Action{Summary: what, BodyBytes: staged.Size, BodyDigest: staged.Digest, Scope: what + ", whatever it then holds"}
+	var copied io.ReadCloser
+	if err = s.DB.Update(ctx, call.scope(), func(tx *store.Tx) error { return s.pass(tx, caller, call.session, step) }); err == nil {
+		copied, err = s.Evidence.OpenBlob(ctx, call.TenantID, staged.BlobID)
+	}
+	discard() // an open file outlives its name
+	return copied, err
+}
