@@ -37,7 +37,7 @@ func (s *Service) decide(ctx context.Context, caller *tenants.Caller, id string,
 	shown, err := store.Commit(ctx, s.Tenants.DB, caller.Scope(), func(tx *store.Tx) (*sdk.Approval, error) {
 		errLock := tenants.Lock(tx)
 		a, err := store.Find[approval](tx, "approval", id, brief)
-		if err := cmp.Or(errLock, err, person.RequireStanding(tx)); err != nil {
+		if err := cmp.Or(errLock, err, tenants.RequireStanding(tx, person.ID)); err != nil {
 			return nil, err
 		}
 		gates, err := a.gatesFor(tx, person)
@@ -74,7 +74,7 @@ func (a *approval) gatesFor(tx *store.Tx, person *tenants.Decider) (gates []int,
 			why = "whoever asks cannot decide"
 		case owns && !gate.Owner:
 			why = "the gate " + gate.Rule + " does not let the task's owner decide"
-		case !owns && !person.Approver:
+		case person.ID != owner && !person.Approver:
 			why = "this needs " + sdk.ActionApprovalsDecide + ", which approvers and owners have"
 		case gate.Widens && !person.MayWiden:
 			why = "this goes beyond the policy, so it takes one of the tenant's owners"
@@ -158,10 +158,11 @@ func (s *Service) grant(tx *store.Tx, a *approval) (err error) {
 func (s *Service) Deny(ctx context.Context, caller *tenants.Caller, id string, decision sdk.Decision,
 	also func(tx *store.Tx, taskID string, by *sdk.Actor) error) (*sdk.Approval, error) {
 	return s.decide(ctx, caller, id, decision, func(tx *store.Tx, a *approval, vote *sdk.Vote, person *tenants.Decider) error {
+		errStreams := s.cutStreams(tx, a)
 		a.Votes = append(a.Votes, *vote)
 		a.close(sdk.ApprovalDenied, vote.Reason)
 		s.Tenants.Evidence.Note(tx, a.voteRecord("approval.deny", person, vote))
-		return cmp.Or(s.save(tx, a), also(tx, a.TaskID, &person.Actor))
+		return cmp.Or(errStreams, s.save(tx, a), also(tx, a.TaskID, &person.Actor))
 	})
 }
 

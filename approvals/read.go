@@ -23,19 +23,21 @@ func visibleTo(caller *tenants.Caller, clauses ...store.Clause) []store.Clause {
 		store.If(len(caller.SessionIDs()) > 0, store.Where("session_id IN ?", caller.SessionIDs())))
 }
 
-// showsContent keeps a download's bytes from whoever is waiting to get them.
-func showsContent(tx *store.Tx, caller *tenants.Caller, a *approval) bool {
-	if a.Kind != policy.StepDownload {
-		return caller.Require(sdk.ActionEvidenceRead) == nil
+func (a *approval) isDecidedBy(tx *store.Tx, caller *tenants.Caller) bool {
+	if caller.Kind != sdk.KindPerson {
+		return a.Kind != policy.StepDownload && a.Customer != "" && caller.Require(sdk.ActionApprovalsRelay) == nil
 	}
 	_, err := a.gatesFor(tx, caller.AsDecider())
-	return caller.Kind == sdk.KindPerson && err == nil
+	return err == nil
 }
 
+// showTo keeps a download's bytes from whoever is waiting to get them.
 func (s *Service) showTo(tx *store.Tx, caller *tenants.Caller, a *approval) (*sdk.Approval, error) {
 	shown, err := s.show(tx, a)
-	if a.SealedDetail != nil && !showsContent(tx, caller, a) {
-		shown.Action.Fields, shown.Action.Body, shown.Action.Partial = nil, "", true
+	if a.SealedDetail != nil && !a.isDecidedBy(tx, caller) {
+		if shown.Action.Fields = a.withoutValues(shown.Action.Fields); a.Kind == policy.StepDownload || caller.Require(sdk.ActionEvidenceRead) != nil {
+			shown.Action.Fields, shown.Action.Body, shown.Action.Partial = nil, "", shown.Action.BodyBytes > 0
+		}
 	}
 	if caller.TaskID != "" {
 		shown.Votes = nil // an agent has no need to know whom to work on

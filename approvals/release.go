@@ -42,7 +42,9 @@ func (s *Service) match(tx *store.Tx, w *Wanted) (*approval, error) {
 			if err == nil {
 				err = s.settle(tx, found)
 			}
-			return found, err
+			if err != nil || found.State != sdk.ApprovalVoid {
+				return found, err
+			}
 		}
 	}
 	return nil, nil
@@ -132,7 +134,12 @@ func (s *Service) Await(ctx context.Context, tenantID, sessionID, id string, wai
 			return ruling, err
 		}
 		subject := a.Subject
-		if a.State == sdk.ApprovalPending && standing != nil {
+		if standing != nil {
+			if err := s.settle(tx, standing); err != nil {
+				return ruling, err
+			}
+		}
+		if a.State == sdk.ApprovalPending && standing != nil && standing.ClosedAt == nil {
 			a.close(sdk.ApprovalConsumed, "it was covered by "+standing.ID)
 			if err := s.save(tx, a); err != nil {
 				return ruling, err
@@ -161,4 +168,9 @@ func (s *Service) Exceptions(tx *store.Tx, taskID string) (lines []string, _ err
 		lines, err = append(lines, shown.Action.Summary), cmp.Or(err, failed)
 	}
 	return lines, err
+}
+
+// Withdrawn returns the IDs of a task's standing grants that were used and have closed.
+func Withdrawn(tx *store.Tx, taskID string) ([]string, error) {
+	return store.Aggregate[approval, []string](tx, "id", inTask(taskID), store.Where("releases > 0 AND state IN ('denied', 'void')"))
 }

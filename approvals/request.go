@@ -6,6 +6,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -101,7 +103,7 @@ func (s *Service) open(tx *store.Tx, w *Wanted) (*approval, error) {
 	a.SealedAction, a.SealedDetail, a.SealedBody = key.Seal(a.ID+"action", summary), key.Seal(a.ID+"detail", detail), key.Seal(a.ID+"body", w.Body)
 
 	shown, err := s.show(tx, a)
-	shown.Action.Fields, shown.Action.Body = fields, ""
+	shown.Action.Fields, shown.Action.Body = a.withoutValues(fields), ""
 	draft := a.draft("approval.request", nil, shown)
 	if w.Asker != nil {
 		draft.Actor = w.Asker.Actor()
@@ -112,6 +114,19 @@ func (s *Service) open(tx *store.Tx, w *Wanted) (*approval, error) {
 		draft = draft.With(content)
 	}
 	return a, cmp.Or(err, store.Insert(tx, a), s.Tenants.Evidence.Append(tx, draft))
+}
+
+// VariablePrefix marks a command's field as one of its variables. Only those who decide see the value.
+const VariablePrefix = "$"
+
+func (a *approval) withoutValues(fields []sdk.Field) []sdk.Field {
+	fields = slices.Clone(fields)
+	for i, field := range fields {
+		if a.Kind == policy.StepCommand && strings.HasPrefix(field.Name, VariablePrefix) {
+			fields[i].Value = "(shown to approvers)"
+		}
+	}
+	return fields
 }
 
 func (w *Wanted) describe() sdk.Action {

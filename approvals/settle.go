@@ -30,7 +30,15 @@ func (s *Service) lapse(tx *store.Tx, a *approval) (state, cause string, _ error
 		return sdk.ApprovalExpired, "nobody answered in time", nil
 	case !time.Now().Before(a.ExpiresAt):
 		return sdk.ApprovalVoid, "the grant has run out", nil
-	case a.SessionID == "":
+	}
+	for _, vote := range a.Votes {
+		if err := tenants.RequireStanding(tx, vote.PersonID); errors.As(err, new(*sdk.Problem)) {
+			return sdk.ApprovalVoid, "someone who approved it has been shut out", nil
+		} else if err != nil {
+			return "", "", err
+		}
+	}
+	if a.SessionID == "" {
 		return "", "", nil
 	}
 	footing, err := s.Footing(tx, a.SessionID)
@@ -51,10 +59,19 @@ func (s *Service) settle(tx *store.Tx, a *approval) error {
 }
 
 func (s *Service) end(tx *store.Tx, a *approval, state, cause string) error {
+	errStreams := s.cutStreams(tx, a)
 	a.close(state, cause)
 	kind := map[string]string{sdk.ApprovalExpired: "approval.expire", sdk.ApprovalVoid: "approval.void"}[state]
 	s.Tenants.Evidence.Note(tx, a.draft(kind, nil, map[string]string{"id": a.ID, "cause": cause}))
-	return s.save(tx, a)
+	return cmp.Or(errStreams, s.save(tx, a))
+}
+
+// cutStreams has gateways look again at what a standing grant, which is about to close, has released.
+func (s *Service) cutStreams(tx *store.Tx, a *approval) error {
+	if a.Releases == 0 {
+		return nil
+	}
+	return s.Tenants.RulesChanged(tx, tenants.Affected{TaskID: a.TaskID})
 }
 
 // Void closes the open approvals that match, for a kill. The tenant must be locked.

@@ -63,7 +63,7 @@ func (s *Service) NoteRefusal(ctx context.Context, call Call, refusal *sdk.Probl
 }
 
 // credential matches one that was put in the wrong place.
-var credential = regexp.MustCompile(`bh[a-z]_[0-9a-z]{20,}|eyJ[\w.-]{20,}`)
+var credential = regexp.MustCompile(`bh[a-z]_[\w-]{20,}|eyJ[\w.-]{20,}`)
 
 func redact(said string) string {
 	return text.Clip(credential.ReplaceAllString(said, "(a credential)"), 512)

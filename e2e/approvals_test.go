@@ -227,7 +227,14 @@ func TestQuorumsGroupsAndTheOwner(t *testing.T) {
 
 func TestAStandingGrantCoversItsScopeAndEnds(t *testing.T) {
 	c, ctx := staff(t, shared), t.Context()
-	internet.serve()
+	streams := http.NewServeMux()
+	cut := endless(streams, "/")
+	internet.serve().HandleFunc("/uploads", func(w http.ResponseWriter, r *http.Request) {
+		if _, _ = io.Copy(io.Discard, r.Body); r.URL.RawQuery == "stream" {
+			streams.ServeHTTP(w, r)
+		}
+		fmt.Fprint(w, "ok")
+	})
 	stranger := c.gated("")
 	task, _ := job(t, c.backend, sdk.TaskRequest{Policy: "p"})
 	b, sibling := newBoxOn(t, c.backend, sdk.SessionRequest{TaskID: task.ID}), newBoxOn(t, c.backend, sdk.SessionRequest{TaskID: task.ID})
@@ -240,7 +247,14 @@ func TestAStandingGrantCoversItsScopeAndEnds(t *testing.T) {
 	assert.Equal(t, "ok ok ok", strings.Join([]string{output, b.curl("-d two" + uploads), sibling.curl("-d three" + uploads + "?x")}, " "))
 	assert.Equal(t, "approval_pending", stranger.curl(noWait+"-d one"+uploads))
 	assert.Equal(t, "approval_pending", b.curl(noWait+"-X PUT -d one"+uploads))
+	open := b.listen("-d six" + uploads + "?stream")
 	must(c.owner.Deny(ctx, asked.ID, sdk.Denial{}))(t)
+	requireCut(t, open, cut)
+
+	token, id := c.hire(sdk.RoleApprover)
+	must(c.as(token).Approve(ctx, c.held(b, "-d seven"+uploads).ID, sdk.Consent{Grant: sdk.GrantStanding}))(t)
+	must(c.owner.Kill(ctx, sdk.KillRequest{Scope: sdk.KillIdentity, Target: id}))(t)
+	assert.Equal(t, "approval_pending", b.curl(noWait+"-d seven"+uploads), "a grant goes with whoever gave it")
 
 	timed := must(c.owner.Approve(ctx, c.held(b, "-d four"+uploads).ID, sdk.Consent{Seconds: 3}))(t)
 	assert.Equal(t, "ok", b.curl("-d five"+uploads))

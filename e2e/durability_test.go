@@ -61,7 +61,7 @@ func TestNoRecordNoAction(t *testing.T) {
 	require.True(t, kill.Confirmed)
 	requireProblem(t, failure(owner.LiftKill(ctx, kill.ID, sdk.Lifting{})), sdk.CodeNotRecorded)
 	require.NoError(t, owner.DeleteSession(ctx, doomed.ID))
-	doomed.awaitEnd(sdk.EndDeleted)
+	doomed.awaitEnd(sdk.EndKilled)
 
 	must(db.ExecContext(ctx, "DROP TRIGGER broken"))(t)
 	assert.Equal(t, "fed 0\nkept 1", b.sh("stat -c '%n %s' *"))

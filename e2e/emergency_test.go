@@ -78,3 +78,17 @@ func TestBreakGlassIsLoudAndNarrow(t *testing.T) {
 	require.NoError(t, inside.SignOut(ctx))
 	requireRefused(t, inside, "ended")
 }
+
+func TestAnOutageLongerThanTheLease(t *testing.T) {
+	d, ctx := ownDeployment(t, "", "lease: 2s"), t.Context()
+	kept, lost := newBoxOn(t, d.Client, sdk.SessionRequest{}), newBoxOn(t, d.Client, sdk.SessionRequest{})
+	must(d.Client.KillSession(ctx, kept.ID, sdk.KillOrder{}))(t)
+	d.link.cut()
+	cli{}.ok(t, "worker", "halt", "--data-dir", d.DataDir(), "-r", "smoke")
+	lost.awaitEnd(sdk.EndWorkerLost)
+	d.link.restore()
+	eventually(t, "the halt is recorded", func() bool { return len(lost.records("session.halt")) == 1 })
+	requireNoTraces(t, d.Dev, lost.ID)
+	assert.Equal(t, sdk.StateQuarantined, kept.current().State)
+	assert.True(t, isFrozen(t, d.Dev, kept.ID))
+}

@@ -115,6 +115,7 @@ func TestEveryScopeHitsItsOwnAndLatches(t *testing.T) {
 				part := must(sdk.Collect(c.owner.ListKills(ctx, sdk.KillFilter{Latched: true})))(t)[0]
 				requireProblem(t, failure(c.owner.LiftKill(ctx, part.ID, sdk.Lifting{})), sdk.CodeForbidden)
 				requireProblem(t, failure(c.owner.LiftKill(ctx, kill.ID, sdk.Lifting{})), sdk.CodeNotFound)
+				requireProblem(t, c.owner.DeleteSession(ctx, target.ID), sdk.CodeQuarantined)
 			}
 			must(scope.by.LiftKill(ctx, kill.ID, sdk.Lifting{}))(t)
 			target.sh("true")

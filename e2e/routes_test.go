@@ -272,7 +272,7 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 			// Only a few can be pending.
 			if open := must(sdk.Collect(home.owner.ListApprovals(ctx, sdk.ApprovalFilter{State: "open"})))(t); len(open) > 5 {
 				for _, old := range open {
-					must(home.owner.Deny(ctx, old.ID, sdk.Denial{}))(t)
+					must(home.as(inside["approver"]).Deny(ctx, old.ID, sdk.Denial{}))(t)
 				}
 			}
 			return must(home.backend.Ask(ctx, b.ID, sdk.Ask{Question: rand.Text()}))(t).ID

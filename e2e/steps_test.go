@@ -30,6 +30,10 @@ func TestACommandWaitsForAPerson(t *testing.T) {
 	for _, other := range []sdk.ExecRequest{{Argv: []string{"rm", "-rf", "b"}}, {Argv: []string{"sh"}, Stdin: "rm -rf b"}, {Command: "$X b", Env: map[string]string{"X": "rm -rf"}}} {
 		assert.NotEqual(t, id, heldBy(t, run(agent, other)))
 	}
+	hidden := c.pending(1)
+	assert.Contains(t, hidden.Action.Fields, sdk.Field{Name: "$X", Value: "rm -rf"})
+	assert.Contains(t, must(c.backend.GetApproval(ctx, hidden.ID))(t).Action.Fields, sdk.Field{Name: "$X", Value: "(shown to approvers)"})
+	assert.NotContains(t, string(records(t, c.owner, sdk.RecordFilter{Types: []string{"approval.request"}})[3].Detail), `"rm -rf"`)
 	heldBy(t, failure(agent.OpenTerminal(ctx, b.ID, sdk.TerminalOptions{})))
 	assert.Equal(t, []string{"run rm -rf a", task.ID}, []string{c.approve(id).Action.Summary, c.approval(id).TaskID})
 	heldBy(t, run(agent, sdk.ExecRequest{Command: remove.Command, Cwd: "/"}))

@@ -27,7 +27,9 @@ func Place(tx *store.Tx, sessionID string, holder tenants.Holder, limits wire.Li
 	fits := store.Where(`largest_milli_cpus >= ? AND largest_memory_mib >= ?
 		AND reserved_sessions < max_sessions AND reserved_memory_mib + ? <= max_memory_mib`,
 		limits.MilliCPUs, limits.MemoryMiB, limits.MemoryMiB)
-	candidates, err := store.List[worker](tx, alive, fits, store.OrderBy("reserved_memory_mib - max_memory_mib"), store.Limit(8))
+	// A worker under a kill comes last. Admission then refuses it, and names the kill.
+	candidates, err := store.List[worker](tx, alive, fits, store.OrderBy(`EXISTS (SELECT 1 FROM platform_kills WHERE latched
+		AND ((scope = 'worker' AND target = workers.id) OR (scope = 'pool' AND target = workers.pool)))`), store.OrderBy("reserved_memory_mib - max_memory_mib"), store.Limit(8))
 	if err != nil {
 		return nil, err
 	}

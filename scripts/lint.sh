@@ -8,5 +8,5 @@ linter=$(go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 go mod tidy -diff
 go vet ./...
 "$linter" run ./...
-shellcheck --external-sources scripts/*.sh images/base/*.sh .ci/run
+shellcheck --external-sources scripts/*.sh images/base/*.sh examples/*/run .ci/run
 (cd e2e/testdata/oidc && node_modules/.bin/eslint --max-warnings 0 .)

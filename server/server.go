@@ -156,7 +156,7 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.C
 // stops reports whether a request ends, denies or kills something, or is about a kill.
 func stops(r *http.Request) bool {
 	last := path.Base(r.URL.Path)
-	return (r.Method == http.MethodDelete && last != "files") || (r.Method == http.MethodPost && (last == "kill" || last == "deny")) ||
+	return (r.Method == http.MethodDelete && last != "files") || (r.Method == http.MethodPost && (last == "kill" || (last == "deny" && callerOf(r.Context()).Kind == sdk.KindPerson))) ||
 		(strings.HasPrefix(r.URL.Path, "/v1/kills") && last != "drill")
 }
 

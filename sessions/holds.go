@@ -163,7 +163,11 @@ func (s *Service) Approve(ctx context.Context, caller *tenants.Caller, id string
 // Deny closes an approval, and kills its task if the person says so.
 func (s *Service) Deny(ctx context.Context, caller *tenants.Caller, id string, denial sdk.Denial) (*sdk.Approval, error) {
 	var hit []session
-	decided, err := s.Approvals.Deny(store.Urgent(ctx), caller, id, denial.Decision, func(tx *store.Tx, taskID string, by *sdk.Actor) (err error) {
+	leave := func() {}
+	if denial.Kill != "" && caller.Kind == sdk.KindPerson {
+		ctx, leave = store.Urgent(ctx), s.lanes.enter(caller)
+	}
+	decided, err := s.Approvals.Deny(ctx, caller, id, denial.Decision, func(tx *store.Tx, taskID string, by *sdk.Actor) (err error) {
 		if denial.Kill != "" && taskID == "" {
 			return problem.Invalid("kill", "this approval has no task to kill")
 		} else if denial.Kill != "" {
@@ -172,7 +176,7 @@ func (s *Service) Deny(ctx context.Context, caller *tenants.Caller, id string, d
 		}
 		return err
 	})
-	if err == nil {
+	if leave(); err == nil {
 		s.awaitHalt(ctx, hit)
 	}
 	return decided, err

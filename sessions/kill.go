@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -35,7 +37,15 @@ type kill struct {
 	Tokens   int64
 	// overrules is set if it may destroy what an earlier kill keeps for inspection.
 	overrules bool
+	// spares is what an operator keeps, which a tenant cannot overrule.
+	spares []string
 }
+
+const maxIdleLatches = 100
+
+// heldByKill is the condition on a tenant's sessions that a latched kill has hit, or if its second argument says so, an operator's.
+const heldByKill = `EXISTS (SELECT 1 FROM kill_hits JOIN kills ON kills.tenant_id = kill_hits.tenant_id AND kills.id = kill_id
+	WHERE kills.tenant_id = ? AND session_id = sessions.id AND latched AND (parent_id <> '' OR NOT ?))`
 
 var isLatched = store.Where("latched")
 
@@ -67,18 +77,33 @@ func (s *Service) Kill(ctx context.Context, caller *tenants.Caller, request sdk.
 			return nil, problem.New(sdk.CodeForbidden, "a task token can only destroy")
 		}
 	}
+	// A refusal costs only a read, since no rate limit stands in front of this.
 	if err := caller.RequireTenant(); err != nil {
 		return nil, err
+	} else if _, err := store.View(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (string, error) { return aim(tx, caller, request) }); err != nil {
+		return nil, err
 	}
+	leave := s.lanes.enter(caller)
 	id, hit, err := s.commitKill(ctx, caller.TenantID, func(tx *store.Tx) (kill, error) {
 		target, err := aim(tx, caller, request)
 		return kill{Order: newOrder("kil", request.Scope, target, request.KillOrder, caller.Actor()), overrules: caller.Require(sdk.ActionKillsLift) == nil}, err
 	})
-	if err != nil {
+	if leave(); err != nil {
 		return nil, err
 	}
 	s.awaitHalt(ctx, hit)
 	return store.View(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*sdk.Kill, error) { return tenantReceipt(tx, id) })
+}
+
+// urgentLanes lets a tenant have one urgent write from its people and one from its
+// machines, so that a flood of kills holds up neither another tenant nor its own people.
+type urgentLanes struct{ locks sync.Map }
+
+func (l *urgentLanes) enter(caller *tenants.Caller) (leave func()) {
+	machine := caller.Kind == sdk.KindServiceAccount || caller.Kind == sdk.KindTaskToken
+	lock, _ := l.locks.LoadOrStore(fmt.Sprint(caller.TenantID, machine), new(sync.Mutex))
+	lock.(*sync.Mutex).Lock()
+	return lock.(*sync.Mutex).Unlock
 }
 
 // commitKill latches ahead of other work. The caller then tells the workers.
@@ -119,6 +144,15 @@ func (s *Service) latch(tx *store.Tx, k *kill) ([]session, error) {
 		known, err = store.Aggregate[killHit, []string](tx, "session_id", store.Where("kill_id = ?", k.ID))
 	} else if len(rows) == 0 && (k.Scope == sdk.KillPool || k.Scope == sdk.KillWorker) {
 		return nil, nil // it is nothing to this tenant
+	} else if len(rows) == 0 && k.Scope == sdk.KillImage {
+		// Any digest will do as a target, and each latch is looked at by every create.
+		err = store.RequireRoom[kill](tx, "latched images", maxIdleLatches, isLatched, store.Where("scope = ?", k.Scope))
+	}
+	if k.overrules && k.ParentID == "" && err == nil {
+		k.spares, err = store.Aggregate[session, []string](tx, "id", isLive, store.Where(heldByKill, tx.TenantID(), true))
+	}
+	if err != nil {
+		return nil, err
 	}
 	tokens, approvals := k.revokes(rows)
 	revoked, errTokens := s.Tenants.RevokeTokens(tx, tokens)
@@ -137,7 +171,7 @@ func (s *Service) latch(tx *store.Tx, k *kill) ([]session, error) {
 
 // dooms includes a session that never ran, since it has nothing to inspect.
 func (k *kill) dooms(row *session) bool {
-	return row.Doomed || !row.live() || row.StartedAt == nil || (k.Mode == sdk.ModeDestroy && (k.overrules || !row.quarantined()))
+	return row.Doomed || !row.live() || row.StartedAt == nil || (k.Mode == sdk.ModeDestroy && (!row.quarantined() || (k.overrules && !slices.Contains(k.spares, row.ID))))
 }
 
 // quarantine is the first step of either mode. A session that is doomed ends once its network is cut.

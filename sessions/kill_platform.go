@@ -100,7 +100,7 @@ func (s *Service) spread(ctx context.Context, id string, which func(*store.Tx) (
 			return cmp.Or(errParent, err)
 		}
 		for _, tenantID := range tenantIDs {
-			part := &kill{Order: parent.Order, ParentID: parent.ID}
+			part := &kill{Order: parent.Order, ParentID: parent.ID, overrules: true}
 			if part.ID = ids.New("kil"); parent.Scope == sdk.KillTenant && tenantID != parent.Target {
 				continue
 			} else if err := tenants.Lock(tx.Within(tenantID)); errors.Is(err, store.ErrNotFound) {
@@ -137,7 +137,8 @@ func (s *Service) finishSpreading(ctx context.Context) error {
 }
 
 // adoptHalt turns a halt on a worker's host into a kill of that worker.
-func (s *Service) adoptHalt(ctx context.Context, workerID string, halt *wire.Halt) error {
+func (s *Service) adoptHalt(ctx context.Context, workerID string, request wire.SyncRequest) error {
+	halt := request.Halt
 	by := &sdk.Actor{ID: workerID, Kind: "host", Name: text.Visible(text.Clip(halt.By, 256))}
 	reason := "halted on its host at " + halt.Time.UTC().Format(time.RFC3339) + ": " + text.Clip(halt.Reason, 1024)
 	order := newOrder(platformPrefix, sdk.KillWorker, workerID, sdk.KillOrder{Reason: reason}, by)
@@ -147,8 +148,26 @@ func (s *Service) adoptHalt(ctx context.Context, workerID string, halt *wire.Hal
 		return wire.Errorf(wire.CodeInvalid, "%.100q is not a halt's ID", halt.ID)
 	}
 	ctx = store.Urgent(context.WithoutCancel(ctx))
-	_, err := s.latchPlatform(ctx, order, store.ByID(order.ID))
-	return cmp.Or(err, s.finishSpreading(ctx))
+	k, err := s.latchPlatform(ctx, order, store.ByID(order.ID))
+	if err != nil || k.Spread {
+		return err
+	}
+	return cmp.Or(s.noteHaltOfLost(ctx, k.Order, request.Observed), s.finishSpreading(ctx))
+}
+
+// noteHaltOfLost tells of a halt that came so late that the server had given its sessions up.
+func (s *Service) noteHaltOfLost(ctx context.Context, order Order, observed []wire.Observation) error {
+	sessionIDs := []string{}
+	for _, seen := range observed {
+		sessionIDs = append(sessionIDs, seen.SessionID)
+	}
+	lost, err := s.listRows(ctx, store.Platform, store.Where("id IN ? AND worker_id = ? AND end_reason = ?", sessionIDs, order.Target, wire.EndWorkerLost))
+	for _, row := range lost {
+		draft := row.draft("session.halt", sdk.OutcomeSucceeded, map[string]string{"kill_id": order.ID, "reason": order.Reason})
+		draft.Actor = &order.Actor
+		s.Evidence.Later(row.TenantID, draft)
+	}
+	return err
 }
 
 func (s *Service) platformReceipt(ctx context.Context, id string) (*sdk.Kill, error) {

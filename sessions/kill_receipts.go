@@ -30,6 +30,9 @@ type killHit struct {
 	CutAt, FrozenAt, DestroyedAt *time.Time
 }
 
+// awaited leaves out a quarantine that was lifted unconfirmed, which a later kill's confirmation says nothing of.
+var awaited = store.Where("doomed OR cut_at IS NOT NULL OR kill_id IN (SELECT id FROM kills WHERE kills.tenant_id = kill_hits.tenant_id AND latched)")
+
 // awaitHalt tells workers of a kill, and waits a while for them. Their syncs make good whatever this misses.
 func (s *Service) awaitHalt(ctx context.Context, rows []session) {
 	byWorker := map[string][]session{}
@@ -94,7 +97,7 @@ func (s *Service) cut(ctx context.Context, workerID string, rows []session) erro
 	}
 	for tenantID, sessionIDs := range cut {
 		err = cmp.Or(err, s.DB.Update(store.Urgent(ctx), store.Tenant(tenantID), func(tx *store.Tx) error {
-			_, err := store.Change[killHit](tx, store.Set{"cut_at": arrived}, store.Where("session_id IN ? AND cut_at IS NULL", sessionIDs))
+			_, err := store.Change[killHit](tx, store.Set{"cut_at": arrived}, store.Where("session_id IN ? AND cut_at IS NULL", sessionIDs), awaited)
 			return err
 		}))
 	}
@@ -124,7 +127,7 @@ func (s *Service) confirmHalt(tx *store.Tx, row *session, seen wire.Observation)
 		err = store.Write(tx, row, "unconfirmed")
 		s.Evidence.Note(tx, row.draft("session.halt", sdk.OutcomeSucceeded, map[string]any{"worker_id": row.WorkerID, "frozen": !gone, "destroyed": gone}))
 	}
-	_, errHits := store.Change[killHit](tx, set, inSession(row.ID), store.Where("destroyed_at IS NULL"))
+	_, errHits := store.Change[killHit](tx, set, inSession(row.ID), store.Where("destroyed_at IS NULL"), awaited)
 	return cmp.Or(err, errHits)
 }
 

@@ -74,11 +74,11 @@ func (s *Service) lift(tx *store.Tx, k *kill, lift *sdk.Lift) ([]session, error)
 	s.Tenants.AccessRestored(tx)
 	held := store.Where("ended_at IS NULL AND NOT doomed AND id IN (SELECT session_id FROM kill_hits WHERE tenant_id = ? AND kill_id = ?)", k.TenantID, k.ID)
 	var errOffline error
-	if lift.Then == sdk.ThenOffline {
+	// Whatever another kill still holds must not be given its network back by a later lift.
+	if lift.Then != sdk.ThenResume {
 		_, errOffline = store.Change[session](tx, store.Set{"offline": true}, held)
 	}
-	rows, err := store.List[session](tx, held, store.ForUpdate, store.OrderBy("id"), store.Where(`NOT EXISTS (SELECT 1 FROM kill_hits JOIN kills
-		ON kills.tenant_id = kill_hits.tenant_id AND kills.id = kill_id WHERE kills.tenant_id = ? AND session_id = sessions.id AND latched)`, k.TenantID))
+	rows, err := store.List[session](tx, held, store.ForUpdate, store.OrderBy("id"), store.Where("NOT "+heldByKill, k.TenantID, lift.Then == sdk.ModeDestroy))
 	for i := range rows {
 		err = cmp.Or(err, s.releaseFromQuarantine(tx, &rows[i], k))
 	}

@@ -114,7 +114,10 @@ func (s *Service) Delete(ctx context.Context, caller *tenants.Caller, id string)
 		return rows[0].requireRunning()
 	}
 	_, err = s.Kill(ctx, caller, sdk.KillRequest{Scope: sdk.KillSession, Target: id, KillOrder: sdk.KillOrder{Mode: sdk.ModeDestroy, Reason: "deleted in quarantine"}})
-	return err
+	if current, failed := s.reload(ctx, row); cmp.Or(err, failed) != nil || !current.quarantined() {
+		return cmp.Or(err, failed)
+	}
+	return problem.New(sdk.CodeQuarantined, "the operator keeps the session in quarantine")
 }
 
 // DeleteByLabel ends every live session that has all of the labels.

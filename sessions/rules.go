@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/approvals"
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -73,10 +74,11 @@ func (s *Service) rulesOf(tx *store.Tx, row *session) (*wire.Rules, error) {
 	layers, binding, errLayers := row.layers(tx)
 	stack, errStack := compiled.Stack(layers)
 	exceptions, errExceptions := s.Approvals.Exceptions(tx, row.TaskID)
-	if err := cmp.Or(err, errLayers, errStack, errExceptions); err != nil {
+	withdrawn, errWithdrawn := approvals.Withdrawn(tx, row.TaskID)
+	if err := cmp.Or(err, errLayers, errStack, errExceptions, errWithdrawn); err != nil {
 		return nil, err
 	}
-	rules.Layers, rules.Exceptions = layers, exceptions
+	rules.Layers, rules.Exceptions, rules.Withdrawn = layers, exceptions, withdrawn
 	return rules, s.addSecrets(tx, rules, row, stack, binding)
 }
 

@@ -37,6 +37,7 @@ type Service struct {
 	buffers bufferBudgets
 	traffic traffic
 	typists typists
+	lanes   urgentLanes
 }
 
 // visibleTo limits a task token to its task, and to the sessions that it names.

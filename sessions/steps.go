@@ -1,13 +1,10 @@
 package sessions
 
 import (
-	"bytes"
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -15,7 +12,6 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/approvals"
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
-	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -84,8 +80,11 @@ func commandStep(start wire.StartProcess) tenants.Step {
 	line := render.CommandLine(describeStart(start))
 	step := tenants.Step{Act: policy.Act{Kind: policy.StepCommand}, Body: []byte(line), Action: sdk.Action{
 		Summary: "run " + text.Clip(line, 300),
-		Fields:  fieldsOf("user", start.User, "directory", start.Cwd, "variables", strings.Join(slices.Sorted(maps.Keys(start.Env)), " ")),
+		Fields:  fieldsOf("user", start.User, "directory", start.Cwd),
 	}}
+	for _, name := range slices.Sorted(maps.Keys(start.Env)) {
+		step.Action.Fields = append(step.Action.Fields, sdk.Field{Name: approvals.VariablePrefix + name, Value: start.Env[name]})
+	}
 	if len(start.Stdin) > 0 {
 		step.Body = fmt.Appendf(step.Body, "\n\n# Its input:\n%s", start.Stdin)
 	}
@@ -133,36 +132,4 @@ func (s *Service) passRepin(tx *store.Tx, caller *tenants.Caller, own *task, pin
 	layers, err := (&session{}).stepLayers(tx, own)
 	step.Layers = layers
 	return cmp.Or(errStep, err, requireUnlatched(tx, &session{Holder: own.holder(), Policy: own.Policy, PolicyRevision: current.Number}), s.Approvals.Pass(tx, caller, step))
-}
-
-// passDownload lets out only the bytes that were approved. It takes them from the
-// sandbox first, since the workload could change the file afterwards.
-func (s *Service) passDownload(ctx context.Context, caller *tenants.Caller, call fileCall, body io.ReadCloser) (io.ReadCloser, error) {
-	step := tenants.Step{Act: policy.Act{Kind: policy.StepDownload}}
-	gated, err := store.View(ctx, s.DB, call.scope(), func(tx *store.Tx) (bool, error) { return call.isGated(tx, &step) })
-	if err == nil && !gated {
-		return body, nil
-	}
-	defer body.Close()
-	if err != nil {
-		return nil, err
-	}
-	source := &watchedReader{Reader: body}
-	start, _ := io.ReadAll(io.LimitReader(source, approvals.ShownBody+1))
-	staged, err := s.Evidence.StageBlob(ctx, call.TenantID, io.MultiReader(bytes.NewReader(start), source))
-	discard := func() { s.Evidence.Discard(ctx, call.TenantID, staged) }
-	if failed := source.failure.Load(); failed != nil {
-		discard()
-		return nil, cmp.Or(context.Cause(ctx), error(problem.New(sdk.CodeSandboxError, "the file's transfer broke off: %v", *failed)))
-	} else if err != nil {
-		return nil, err
-	}
-	what := "take out " + map[bool]string{false: "the file ", true: "the directory "}[call.detail.Archive] + strings.ToValidUTF8(call.detail.Path, "\ufffd")
-	step.Body, step.Action = start, sdk.Action{Summary: what, BodyBytes: staged.Size, BodyDigest: staged.Digest, Scope: what + ", whatever it then holds"}
-	var copied io.ReadCloser
-	if err = s.DB.Update(ctx, call.scope(), func(tx *store.Tx) error { return s.pass(tx, caller, call.session, step) }); err == nil {
-		copied, err = s.Evidence.OpenBlob(ctx, call.TenantID, staged.BlobID)
-	}
-	discard() // an open file outlives its name
-	return copied, err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -63,7 +64,8 @@ func (s *Service) finishEnded(ctx context.Context) error {
 func (s *Service) fenceLostWorkers(ctx context.Context) error {
 	lost, err := s.Scheduler.LostWorkers(ctx)
 	for _, workerID := range lost {
-		rows, failed := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID))
+		// One that is quarantined is meant to stand still, so it can wait for its worker.
+		rows, failed := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID), store.Where("state <> ? OR doomed", sdk.StateQuarantined))
 		err = errors.Join(err, failed)
 		for i := range rows {
 			_, failed := s.change(ctx, &rows[i], func(tx *store.Tx, current *session) error {

@@ -17,7 +17,7 @@ func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRe
 		return reply, err
 	}
 	if request.Halt != nil {
-		if err := s.adoptHalt(ctx, workerID, request.Halt); err != nil {
+		if err := s.adoptHalt(ctx, workerID, request); err != nil {
 			return reply, err
 		}
 		reply.HaltLatched = true

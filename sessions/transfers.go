@@ -25,16 +25,20 @@ func (s *Service) Download(ctx context.Context, caller *tenants.Caller, ref File
 	if err != nil {
 		return nil, err
 	}
-	body, err := call.worker.Open(ctx, http.MethodGet, call.target, nil)
+	body, err := s.passDownload(ctx, caller, call)
 	if err != nil {
-		return nil, call.explain(ctx, err)
-	}
-	// A sparse file, or a hostile agent, could otherwise fill the client's disk.
-	body = http.MaxBytesReader(nil, body, call.Limits.DiskMiB<<20+templateAllowance)
-	if body, err = s.passDownload(ctx, caller, call, body); err != nil {
 		return nil, err
 	}
 	return call.newTransfer(caller, sdk.RecordFileTransfer, sdk.Transfer{FileCall: call.detail, Direction: sdk.DirectionOut}).watch(ctx, countedReader{body, call.sandbox}), nil
+}
+
+func (c fileCall) read(ctx context.Context) (io.ReadCloser, error) {
+	body, err := c.worker.Open(ctx, http.MethodGet, c.target, nil)
+	if err != nil {
+		return nil, c.explain(ctx, err)
+	}
+	// A sparse file, or a hostile agent, could otherwise fill the client's disk.
+	return http.MaxBytesReader(nil, body, c.Limits.DiskMiB<<20+templateAllowance), nil
 }
 
 // templateAllowance is how far a download may exceed the disk limit, since the

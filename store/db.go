@@ -28,7 +28,7 @@ import (
 
 // DB is SQLite or Postgres.
 type DB struct {
-	// On SQLite, writers queue for one connection and readers have their own.
+	// Readers have their own connections, so none waits behind a lock. On SQLite, writers share one.
 	writer, reader *gorm.DB
 	postgres       bool
 	// turns admits ordinary work to the writer. On Postgres it leaves connections spare.
@@ -40,9 +40,11 @@ func Open(ctx context.Context, location string) (*DB, error) {
 	db := &DB{postgres: strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")}
 	var err error
 	if db.postgres {
-		db.turns = make(chan struct{}, 14)
-		db.writer, err = connect(postgres.Open(location), 16)
-		if db.reader = db.writer; err == nil {
+		db.turns = make(chan struct{}, 10)
+		if db.writer, err = connect(postgres.Open(location), 12); err == nil {
+			db.reader, err = connect(postgres.Open(location), 6)
+		}
+		if err == nil {
 			err = db.requireOrdinaryRole(ctx)
 		}
 	} else {

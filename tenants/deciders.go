@@ -95,10 +95,10 @@ func (s *Service) relayed(ctx context.Context, caller *Caller, personToken strin
 	return nil, failure
 }
 
-// RequireStanding fails if the person has been removed or killed. The tenant must be locked.
-func (d *Decider) RequireStanding(tx *store.Tx) error {
-	removed, errRemoved := store.Count[member](tx, store.ByID(d.ID), store.Where("removed_at IS NOT NULL"))
-	latched, err := identityLatch(tx, d.ID)
+// RequireStanding fails if a person has been removed or killed.
+func RequireStanding(tx *store.Tx, personID string) error {
+	removed, errRemoved := store.Count[member](tx, store.ByID(personID), store.Where("removed_at IS NOT NULL"))
+	latched, err := identityLatch(tx, personID)
 	if removed > 0 {
 		return forbidden("the person was removed from the tenant")
 	}

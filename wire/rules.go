@@ -26,6 +26,8 @@ type Rules struct {
 	Decoys   []Decoy  `json:"decoys"`
 	// Exceptions are the lines of requests that people have granted beyond the policy.
 	Exceptions []string `json:"exceptions,omitempty"`
+	// Withdrawn are the standing grants whose streams must end.
+	Withdrawn []string `json:"withdrawn,omitempty"`
 	// Spent is the session's own, and Elsewhere that of the task's sessions which
 	// have ended or are on other workers.
 	Spent     Spent `json:"spent"`

@@ -142,7 +142,7 @@ func (e *egress) refresh() error {
 		return err
 	}
 	rules := gateway.Rules{
-		Stack: stack, Exceptions: given.Exceptions, SpentElsewhere: gateway.Spent(given.Elsewhere),
+		Stack: stack, Exceptions: given.Exceptions, Withdrawn: given.Withdrawn, SpentElsewhere: gateway.Spent(given.Elsewhere),
 		Task: policy.Task{ID: s.spec.TaskID, Purpose: given.Purpose, Customer: given.Customer, Marks: given.Marks},
 	}
 	for _, secret := range given.Secrets {

@@ -11,6 +11,9 @@ import (
 // decide is all that depends on the rules alone. It changes nothing, so Apply can
 // repeat it. It returns the secrets whose placeholders the request holds.
 func (f *flow) decide(rules *Rules, request policy.Request) (decision *policy.Decision, secrets []Secret) {
+	if f.passed != nil && slices.Contains(rules.Withdrawn, f.approvalID) {
+		return deny(CodeApprovalVoid, "the grant %s has ended", f.approvalID), nil
+	}
 	decision = deny(CodeGatewayError, "%v", errPanic)
 	_ = f.session.contain(func() error {
 		if request.Body != nil {

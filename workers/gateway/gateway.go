@@ -86,6 +86,8 @@ type Rules struct {
 	Decoys  []Decoy
 	// Exceptions are the lines of requests that no rule allows, and that people have granted.
 	Exceptions []string
+	// Withdrawn are the approvals that no longer cover what they released.
+	Withdrawn []string
 	// SpentElsewhere is by the task's sessions that are not open on this Gateway.
 	SpentElsewhere Spent
 }
