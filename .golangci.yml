@@ -29,6 +29,7 @@ linters:
           files: ["**/workers/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
           deny:
             - &server {pkg: github.com/bulkhead-sandbox/bulkhead/server, desc: a higher layer}
+            - &ui {pkg: github.com/bulkhead-sandbox/bulkhead/ui, desc: a higher layer}
             - &audit {pkg: github.com/bulkhead-sandbox/bulkhead/audit, desc: a higher layer}
             - &sessions {pkg: github.com/bulkhead-sandbox/bulkhead/sessions, desc: a higher layer}
             - &approvals {pkg: github.com/bulkhead-sandbox/bulkhead/approvals, desc: a higher layer}
@@ -38,7 +39,7 @@ linters:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/store, desc: only the server has a database}
             - {pkg: github.com/bulkhead-sandbox/bulkhead/migrations, desc: only the server has a database}
         only-through-wire:
-          files: ["**/server/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/approvals/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
+          files: ["**/server/**", "**/ui/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/approvals/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/workers, desc: workers are reached through wire}
         guest:
@@ -49,24 +50,27 @@ linters:
           files: ["**/policy/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead, desc: policy is pure}
+        ui:
+          files: ["**/ui/**"]
+          deny: [*server]
         audit:
           files: ["**/audit/**"]
-          deny: [*server]
+          deny: [*server, *ui]
         sessions:
           files: ["**/sessions/**"]
-          deny: [*server, *audit]
+          deny: [*server, *ui, *audit]
         approvals:
           files: ["**/approvals/**"]
-          deny: [*server, *audit, *sessions]
+          deny: [*server, *ui, *audit, *sessions]
         scheduler:
           files: ["**/scheduler/**"]
-          deny: [*server, *audit, *sessions, *approvals]
+          deny: [*server, *ui, *audit, *sessions, *approvals]
         tenants:
           files: ["**/tenants/**"]
-          deny: [*server, *audit, *sessions, *approvals, *scheduler]
+          deny: [*server, *ui, *audit, *sessions, *approvals, *scheduler]
         evidence:
           files: ["**/evidence/**"]
-          deny: [*server, *audit, *sessions, *approvals, *scheduler, *tenants]
+          deny: [*server, *ui, *audit, *sessions, *approvals, *scheduler, *tenants]
         store:
           files: ["**/store/**"]
-          deny: [*server, *audit, *sessions, *approvals, *scheduler, *tenants, *evidence]
+          deny: [*server, *ui, *audit, *sessions, *approvals, *scheduler, *tenants, *evidence]

@@ -4,7 +4,7 @@ BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 # Only what starts sandboxes runs as root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: run build programs test lint bench openapi clean
+.PHONY: run build programs test lint bench openapi pages clean
 .NOTPARALLEL:
 
 run: build
@@ -40,6 +40,10 @@ bench: build
 # Rewrites docs/openapi.json after a change to the API.
 openapi:
 	go test ./server -run TestOpenAPIIsCommitted -update
+
+# Rewrites the console's generated Go after a change to a template.
+pages:
+	scripts/pages.sh
 
 clean:
 	rm -rf bin loadtest/out

@@ -4,6 +4,8 @@ go 1.26.6
 
 require (
 	cel.dev/cel-go v0.33.4
+	github.com/a-h/templ v0.3.1118
+	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/coder/websocket v1.8.15
 	github.com/containerd/containerd/api v1.12.0
 	github.com/containerd/containerd/v2 v2.4.2

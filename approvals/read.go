@@ -3,6 +3,7 @@ package approvals
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -66,6 +67,12 @@ func (s *Service) Get(ctx context.Context, caller *tenants.Caller, id string, wa
 		return tenants.Read(ctx, s.Tenants.DB, caller, sdk.ActionSessionsRead, func(tx *store.Tx) (_ bool, err error) {
 			if a, err = store.Find[approval](tx, "approval", id, visibleTo(caller, store.Without("sealed_body"))...); err == nil {
 				shown, err = s.showTo(tx, caller, a)
+			}
+			if err == nil && caller.Kind == sdk.KindPerson {
+				_, why := a.gatesFor(tx, caller.AsDecider())
+				if refusal, refused := errors.AsType[*sdk.Problem](why); refused {
+					shown.CannotDecide = refusal.Detail
+				}
 			}
 			return err == nil && a.State != sdk.ApprovalPending, err
 		})

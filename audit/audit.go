@@ -71,6 +71,11 @@ func (s *Service) ListFindings(ctx context.Context, caller *tenants.Caller, filt
 	return readLog(ctx, s, caller, func(tx *store.Tx) (*sdk.Page[sdk.Finding], error) { return evidence.ListFindings(tx, filter, paging) })
 }
 
+// PeekFindings is ListFindings without the wait for what is not sequenced yet, for a page that asks again and again.
+func (s *Service) PeekFindings(ctx context.Context, caller *tenants.Caller, filter sdk.FindingFilter, paging store.Paging) (*sdk.Page[sdk.Finding], error) {
+	return tenants.Read(ctx, s.db, caller, sdk.ActionEvidenceRead, func(tx *store.Tx) (*sdk.Page[sdk.Finding], error) { return evidence.ListFindings(tx, filter, paging) })
+}
+
 // Acknowledge closes a finding.
 func (s *Service) Acknowledge(ctx context.Context, caller *tenants.Caller, id string, request sdk.Acknowledgement) (*sdk.Finding, error) {
 	return tenants.Administer(ctx, s.Tenants, caller, sdk.ActionEvidenceReview, tenants.Change{Type: "finding.acknowledge", Request: request},

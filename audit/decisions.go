@@ -133,9 +133,5 @@ func (s *Service) Explain(ctx context.Context, caller *tenants.Caller, index int
 	}
 	decided := render.Detail[render.Decided](found.Record)
 	stack, err := s.stackOf(ctx, caller, decided.Layers)
-	explanation := &sdk.Explanation{Request: decided.Request.String(), Verdict: decided.Verdict(), Steps: []sdk.ExplainStep{}}
-	for _, step := range policy.Explain(stack, decided.Request) {
-		explanation.Steps = append(explanation.Steps, sdk.ExplainStep(step))
-	}
-	return explanation, err
+	return render.Explain(stack, decided), err
 }

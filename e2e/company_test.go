@@ -30,8 +30,13 @@ type company struct {
 
 func newCompany(t *testing.T, dev *devproc.Dev, quota sdk.Quota) *company {
 	t.Helper()
+	return newNamedCompany(t, dev, "company-"+rand.Text(), quota)
+}
+
+func newNamedCompany(t *testing.T, dev *devproc.Dev, name string, quota sdk.Quota) *company {
+	t.Helper()
 	c := &company{t: t, dev: dev, operator: dev.Client.WithToken(dev.AdminToken), ownerToken: strangerToken(t, dev, time.Hour)}
-	c.Tenant = must(c.operator.CreateTenant(t.Context(), sdk.TenantRequest{Name: "company-" + rand.Text(), Quota: quota}))(t)
+	c.Tenant = must(c.operator.CreateTenant(t.Context(), sdk.TenantRequest{Name: name, Quota: quota}))(t)
 	t.Cleanup(func() {
 		holds, _ := sdk.Collect(c.owner.ListHolds(context.Background()))
 		for _, hold := range holds {

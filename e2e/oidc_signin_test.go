@@ -191,7 +191,7 @@ func TestOIDCOneTimeLink(t *testing.T) {
 	assert.Equal(t, http.StatusForbidden, stranger.open(dev.URL+"/issuer/enter").status)
 
 	browser := newVisitor(t)
-	assert.Equal(t, "/auth/me", browser.open(link).url.Path)
+	assert.Equal(t, "/console/dev", browser.open(link).url.Path)
 	require.True(t, browser.signedInAs(dev, admin.Name))
 	assert.Equal(t, http.StatusForbidden, stranger.open(link).status)
 	assert.Equal(t, http.StatusForbidden, stranger.open(loginURL(dev, "", "platform/dev", "")).status)

@@ -185,6 +185,8 @@ var routeTable = map[string]expectation{
 	"get-kill":          {call: "/v1/kills/<kill>", allowed: witnesses, status: 200},
 	"lift-kill":         {call: "/v1/kills/<kill>/lift", allowed: owners, status: 200},
 
+	"get-metrics":       {call: onSession + "/metrics", allowed: readers, status: 200},
+	"list-workers":      {call: "/v1/workers", allowed: operators, status: 200},
 	"create-tenant":     {call: `/v1/tenants {"name":"made-by-the-route-test"}`, allowed: operators, status: 201},
 	"list-tenants":      {call: "/v1/tenants", allowed: operators, status: 200},
 	"get-tenant":        {call: "/v1/tenants/<tenant>", allowed: operators, status: 200},

@@ -11,6 +11,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
@@ -129,4 +130,20 @@ func WorkersOf(tx *store.Tx, pool string) ([]string, error) {
 func AwaitPlacements(tx *store.Tx) error {
 	_, err := store.List[worker](tx, store.OrderBy("id"), store.ForUpdate)
 	return err
+}
+
+// View implements store.Listed.
+func (w worker) View() (string, sdk.Worker) {
+	return w.ID, sdk.Worker{
+		ID: w.ID, Name: w.Name, Pool: w.Pool, Image: w.Image, Sessions: w.ReservedSessions, MaxSessions: w.MaxSessions,
+		MemoryMiB: w.ReservedMemoryMiB, MaxMemoryMiB: w.MaxMemoryMiB, LeaseExpiresAt: w.LeaseExpiresAt,
+	}
+}
+
+// ListWorkers returns a page of the workers, to an operator.
+func (s *Scheduler) ListWorkers(ctx context.Context, caller *tenants.Caller, paging store.Paging) (*sdk.Page[sdk.Worker], error) {
+	if err := caller.RequireOperator(); err != nil {
+		return nil, err
+	}
+	return store.View(ctx, s.db, store.Platform, func(tx *store.Tx) (*sdk.Page[sdk.Worker], error) { return store.Page[worker](tx, paging) })
 }

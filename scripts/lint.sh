@@ -6,7 +6,10 @@
 cd "$ROOT"
 linter=$(go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 go mod tidy -diff
+scripts/pages.sh --check
 go vet ./...
 "$linter" run ./...
 shellcheck --external-sources scripts/*.sh images/base/*.sh examples/*/run .ci/run
-(cd e2e/testdata/oidc && node_modules/.bin/eslint --max-warnings 0 .)
+tools=e2e/testdata/oidc
+$tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools ui/assets
+$tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force --types '' ui/assets/*.js

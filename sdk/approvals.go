@@ -56,11 +56,12 @@ type Approval struct {
 	Asks      int64  `json:"asks" doc:"How often the same thing was asked for"`
 	Releases  int64  `json:"releases"`
 	Result    string `json:"result,omitempty" doc:"Of a released request: its status, failed, or unknown. It is never sent again."`
-	// Recent is only in the reply of GetApproval.
-	Recent    []Record   `json:"recent,omitempty" doc:"What the session did just before, for those who may read evidence"`
-	CreatedAt time.Time  `json:"created_at"`
-	ExpiresAt time.Time  `json:"expires_at" doc:"The deadline of the current state"`
-	ClosedAt  *time.Time `json:"closed_at,omitempty"`
+	// These two are only in the reply of GetApproval.
+	CannotDecide string     `json:"cannot_decide,omitempty" doc:"Why the caller, a person, has no say in it"`
+	Recent       []Record   `json:"recent,omitempty" doc:"What the session did just before, for those who may read evidence"`
+	CreatedAt    time.Time  `json:"created_at"`
+	ExpiresAt    time.Time  `json:"expires_at" doc:"The deadline of the current state"`
+	ClosedAt     *time.Time `json:"closed_at,omitempty"`
 }
 
 // Action is what the gateway or the server saw. Its text can be a workload's.

@@ -69,6 +69,7 @@ type Session struct {
 	State              string            `json:"state" doc:"starting, running, quarantined, ended, or failed if it never ran"`
 	TaskID             string            `json:"task_id"`
 	OwnerID            string            `json:"owner_id" doc:"The task's owner"`
+	Purpose            string            `json:"purpose,omitempty"`
 	Customer           string            `json:"customer,omitempty"`
 	Token              string            `json:"token,omitempty" doc:"Only on create: a task token for this session alone, for an hour and renewable"`
 	Template           string            `json:"template"`
@@ -99,9 +100,11 @@ type Session struct {
 
 // SessionFilter selects sessions. All that is set must match.
 type SessionFilter struct {
-	States                      []string
-	Labels                      map[string]string
-	Template, TaskID, Customer  string
+	States                     []string
+	Labels                     map[string]string
+	Template, TaskID, Customer string
+	// Text is looked for in the ID, task ID, purpose, customer, policy and labels.
+	Text                        string
 	CreatedAfter, CreatedBefore time.Time
 }
 
@@ -127,7 +130,7 @@ func (c *Client) GetSession(ctx context.Context, id string) (*Session, error) {
 
 // ListSessions yields sessions, newest first.
 func (c *Client) ListSessions(ctx context.Context, filter SessionFilter) iter.Seq2[Session, error] {
-	query := params("template", filter.Template, "task_id", filter.TaskID, "customer", filter.Customer,
+	query := params("text", filter.Text, "template", filter.Template, "task_id", filter.TaskID, "customer", filter.Customer,
 		"created_after", timestamp(filter.CreatedAfter), "created_before", timestamp(filter.CreatedBefore))
 	query["state"], query["label"] = filter.States, labelPairs(filter.Labels)
 	return list[Session](ctx, c, route("/sessions"), query)

@@ -27,6 +27,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/ui"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 )
 
@@ -81,6 +82,10 @@ func New(services Services) *Server {
 	s.approvalRoutes()
 	s.killRoutes()
 	s.signInRoutes()
+	ui.New(ui.Config{
+		Tenants: s.Tenants, Sessions: s.Sessions, Audit: s.Audit, Scheduler: s.Scheduler, API: s, Explain: s.toProblem,
+		SignIn: func(r *http.Request) string { return s.readCookie(r, signInCookie) },
+	}).Register(s.mux)
 
 	s.mux.Handle("GET /openapi.json", s.serveOpenAPI())
 	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })

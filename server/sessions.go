@@ -53,6 +53,8 @@ func (s *Server) sessionRoutes() {
 
 	getRoute(s, route{pattern: "GET /v1/sessions/{id}", id: "get-session", summary: "Get a session"}, s.Sessions.Get)
 
+	getRoute(s, route{pattern: "GET /v1/sessions/{id}/metrics", id: "get-metrics", summary: "Get what a sandbox has used lately"}, s.Sessions.Metrics)
+
 	deleteRoute(s, route{
 		pattern: "DELETE /v1/sessions/{id}", id: "delete-session",
 		summary: "End a session", description: "Works in every state, and waits up to 20 seconds for the sandbox to be gone.",
@@ -69,6 +71,7 @@ func (s *Server) sessionRoutes() {
 
 type listSessionsInput struct {
 	Labelled
+	Text string `query:"text" maxLength:"256" doc:"In the ID, task ID, purpose, customer, policy or labels, in any case"`
 	store.Paging
 	State         []string  `query:"state,explode" doc:"Repeat it, or separate with commas, to allow several"`
 	Template      string    `query:"template"`
@@ -84,6 +87,7 @@ func (s *Server) listSessions(ctx context.Context, caller *tenants.Caller, in *l
 		return nil, err
 	}
 	filter := sdk.SessionFilter{
+		Text:   in.Text,
 		Labels: labels, Template: in.Template, TaskID: in.TaskID, Customer: in.Customer,
 		CreatedAfter: in.CreatedAfter, CreatedBefore: in.CreatedBefore,
 	}

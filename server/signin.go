@@ -144,7 +144,7 @@ func showMe(w http.ResponseWriter, _ *http.Request, caller *tenants.Caller) erro
 			{"Issuer", caller.Issuer}, {"Subject", caller.Subject},
 			{"Tenants", cmp.Or(strings.Join(names, ", "), "none")}, {"Roles", cmp.Or(strings.Join(roles, ", "), "none")},
 		},
-		Action: "/auth/logout", Buttons: []button{{Label: "Sign out"}},
+		Links: []link{{"Open the console", "/console"}}, Action: "/auth/logout", Buttons: []button{{Label: "Sign out"}},
 	}.render(w, http.StatusOK)
 }
 
@@ -153,5 +153,5 @@ func (s *Server) signOut(w http.ResponseWriter, r *http.Request, caller *tenants
 		return err
 	}
 	s.setCookie(w, signInCookie, "", -time.Second)
-	return view{Title: "Signed out", Links: []link{{"Sign in again", "/auth/login"}}}.render(w, http.StatusOK)
+	return view{Title: "Signed out", Links: []link{{"Sign in again", "/console"}}}.render(w, http.StatusOK)
 }

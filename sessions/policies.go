@@ -9,6 +9,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // The changes here are the tenant layer's. These methods add the wait for workers.
@@ -144,4 +145,26 @@ func (s *Service) Repin(ctx context.Context, caller *tenants.Caller, id string) 
 		return nil, err
 	}
 	return s.rollout(ctx, caller.TenantID, affected, rolloutWait)
+}
+
+// Layers returns the revisions that a session's requests have to pass. For one that has ended, that is the one it ran under.
+func (s *Service) Layers(ctx context.Context, caller *tenants.Caller, id string) (*sdk.Page[sdk.Policy], error) {
+	row, err := s.find(ctx, caller, sdk.ActionPoliciesRead, id)
+	if err != nil {
+		return nil, err
+	}
+	return store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (_ *sdk.Page[sdk.Policy], err error) {
+		layers, page := []wire.Layer{{Name: row.policyLabel()}}, &sdk.Page[sdk.Policy]{}
+		if row.live() {
+			layers, _, err = row.layers(tx)
+		}
+		for _, layer := range layers {
+			found, err := store.Show(tenants.FindRevision(tx, layer.Name))
+			if err != nil {
+				return nil, err
+			}
+			page.Items = append(page.Items, *found)
+		}
+		return page, err
+	})
 }

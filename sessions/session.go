@@ -127,7 +127,7 @@ func (s session) View() (string, sdk.Session) {
 		s.Labels = map[string]string{}
 	}
 	return s.ID, sdk.Session{
-		ID: s.ID, TaskID: s.TaskID, OwnerID: s.IdentityID, Customer: s.Customer,
+		ID: s.ID, TaskID: s.TaskID, OwnerID: s.IdentityID, Purpose: s.Purpose, Customer: s.Customer,
 		State: s.State, Template: s.Template, Image: s.Image, Offline: s.Offline, Policy: s.Policy, PolicyRevision: s.PolicyRevision, Tier: s.Tier,
 		AuditMode: s.AuditMode, Secrets: s.secretNames(), RulesApplied: s.RulesApplied >= s.RulesWanted,
 		CPUs: float64(s.Limits.MilliCPUs) / 1000, MemoryMiB: s.Limits.MemoryMiB, DiskMiB: s.Limits.DiskMiB,

@@ -143,7 +143,7 @@ func (t *transfer) watch(ctx context.Context, body io.ReadCloser) io.ReadCloser 
 func (d download) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
 	_, _ = d.transfer.Write(p[:n])
-	if err == io.EOF { //nolint:errorlint // a wrapped EOF is a break
+	if err == io.EOF { // a wrapped EOF is a break
 		d.finish(nil)
 	} else if err != nil {
 		d.finish(err)

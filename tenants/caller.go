@@ -113,6 +113,12 @@ func (c *Caller) Require(action string) error {
 	}
 }
 
+// Can reports whether the caller holds the action.
+func (c *Caller) Can(action string) bool { return c.Require(action) == nil }
+
+// AccountActions returns all that a service account can be given, and what a new one is.
+func AccountActions() (all, defaults []string) { return union(accountActions, nil), defaultScopes }
+
 // RequireTenant fails unless the caller can act in a tenant at all.
 func (c *Caller) RequireTenant() error { return c.refusal }
 

@@ -194,7 +194,7 @@ func (s *Service) PutCeiling(ctx context.Context, caller *Caller, source []byte)
 		return nil, err
 	}
 	err = s.administer(ctx, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (err error) {
-		saved, err = s.publish(tx, caller, tenantCeiling, "", parsed)
+		saved, err = s.publish(tx, caller, TenantCeiling, "", parsed)
 		return err
 	})
 	return saved, err

@@ -22,7 +22,7 @@ import (
 const (
 	// DefaultPolicy is built in, and allows no egress.
 	DefaultPolicy   = "default"
-	tenantCeiling   = "ceiling:tenant"
+	TenantCeiling   = "ceiling:tenant"
 	operatorCeiling = "ceiling:operator"
 	inlinePrefix    = "inline:"
 	narrowingPrefix = "narrowing:"
@@ -101,7 +101,7 @@ func FindRevision(tx *store.Tx, label string) (found *Revision, err error) {
 	return found, nil
 }
 
-var areCeilings = store.Where("name IN (?, ?) AND is_current", operatorCeiling, tenantCeiling)
+var areCeilings = store.Where("name IN (?, ?) AND is_current", operatorCeiling, TenantCeiling)
 
 // Ceilings returns the operator's and the tenant's own, where they are set.
 func Ceilings(tx *store.Tx) ([]Revision, error) {

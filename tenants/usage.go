@@ -155,3 +155,11 @@ func UsageTotals(tx *store.Tx, query sdk.UsageQuery, paging store.Paging) (*sdk.
 	}
 	return page, err
 }
+
+// UsageBetween adds up the periods that start in a span.
+func UsageBetween(tx *store.Tx, from, to time.Time) (sdk.Amounts, error) {
+	counts, err := store.Aggregate[usageEntry, Counts](tx,
+		"COALESCE(SUM(milli_cpu_ms), 0) AS milli_cpu_ms, COALESCE(SUM(mib_ms), 0) AS mib_ms, COALESCE(SUM(bytes_out), 0) AS bytes_out",
+		store.Where("start >= ? AND start < ?", from, to))
+	return counts.amounts(), err
+}

@@ -159,3 +159,10 @@ type SyncReply struct {
 	Assignments []Assignment  `json:"assignments"`
 	HaltLatched bool          `json:"halt_latched,omitempty"`
 }
+
+// Sample is one reading of a sandbox's cgroup. CPU counts from its start.
+type Sample struct {
+	Time        time.Time     `json:"time"`
+	CPU         time.Duration `json:"cpu"`
+	MemoryBytes int64         `json:"memory_bytes"`
+}

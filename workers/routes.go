@@ -52,6 +52,7 @@ func (w *worker) serveAssignment(r *http.Request, assignment wire.Assignment) (w
 func (w *worker) dataRoutes() http.Handler {
 	const prefix = "/sessions/{session}/{epoch}"
 	mux := http.NewServeMux()
+	mux.Handle("POST /metrics", wire.JSONHandler(w.serveMetrics))
 	mux.Handle("POST "+prefix+"/processes", w.onSession(startProcess))
 	mux.Handle("GET "+prefix+"/processes/{process}/output", w.onSession(attachProcess))
 	mux.Handle(prefix+"/agent/{rest...}", w.onSession(relayToAgent))

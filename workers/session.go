@@ -46,6 +46,7 @@ type session struct {
 	uses     int
 	lastUsed time.Time
 	oomKills int64
+	samples  []wire.Sample
 	halt
 }
 

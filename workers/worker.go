@@ -102,6 +102,7 @@ func Run(ctx context.Context, config Config) error {
 	links.Go(func() { w.keepOpen(linked, tunnel.Control, w.controlRoutes()) })
 	links.Go(func() { w.keepOpen(linked, tunnel.Data, w.dataRoutes()) })
 	links.Go(func() { periodic.Run(linked, w.Log, "check the disk", 500*time.Millisecond, w.guardDisk) })
+	links.Go(func() { periodic.Run(ctx, w.Log, "sample sandboxes", sampleInterval, w.sample) })
 	links.Go(func() { periodic.Run(linked, w.Log, "look for a halt", 100*time.Millisecond, w.watchHalt) })
 	links.Go(func() {
 		periodic.Run(ctx, w.Log, "remove unused namespaces", 10*time.Second, w.runtime.DropIdleNamespaces)

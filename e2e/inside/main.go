@@ -41,7 +41,7 @@ func checkHealth(ctx context.Context, target string, _ []string) error {
 
 // chat prints what it is sent and sends it back, until the socket breaks.
 func chat(ctx context.Context, url string, _ []string) error {
-	socket, _, err := websocket.Dial(ctx, url, nil) //nolint:bodyclose // the library owns the body
+	socket, _, err := websocket.Dial(ctx, url, nil)
 	for err == nil {
 		var message []byte
 		if _, message, err = socket.Read(ctx); err == nil {

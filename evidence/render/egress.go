@@ -42,6 +42,15 @@ func (d Decided) Verdict() sdk.Verdict {
 	}
 }
 
+// Explain goes through the rules of a stack that had a say in a decision.
+func Explain(stack policy.Stack, d Decided) *sdk.Explanation {
+	explanation := &sdk.Explanation{Request: d.Request.String(), Verdict: d.Verdict(), Steps: []sdk.ExplainStep{}}
+	for _, step := range policy.Explain(stack, d.Request) {
+		explanation.Steps = append(explanation.Steps, sdk.ExplainStep(step))
+	}
+	return explanation
+}
+
 func describeEgress(record sdk.Record) string {
 	d := Detail[Decided](record)
 	switch {

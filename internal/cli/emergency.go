@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -63,7 +64,15 @@ func (a *app) workerCommand() *cobra.Command {
 		},
 	}
 	flags.register(halt)
-	return group("worker", "Act on this host's worker", halt)
+	list := &cobra.Command{
+		Use: "ls", Short: "List workers, as an operator", Args: cobra.NoArgs,
+		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, _ []string) error {
+			return printTable(a, client.ListWorkers(ctx), "ID\tNAME\tPOOL\tSESSIONS\tMEMORY MIB\tLEASE ENDS", func(w sdk.Worker) []any {
+				return []any{w.ID, w.Name, w.Pool, fmt.Sprint(w.Sessions, "/", w.MaxSessions), fmt.Sprint(w.MemoryMiB, "/", w.MaxMemoryMiB), w.LeaseExpiresAt}
+			})
+		}),
+	}
+	return group("worker", "List workers, and halt this host's", list, halt)
 }
 
 func (a *app) breakGlassCommand() *cobra.Command {

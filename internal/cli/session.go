@@ -52,7 +52,7 @@ func (a *app) sessionCommand() *cobra.Command {
 			return a.print(session, "expires "+cell(session.ExpiresAt))
 		}),
 	}
-	return group("session", "Create, list and end sessions", a.sessionNew(), a.sessionList(), show, extend, a.narrowCommand(), a.sessionRemove())
+	return group("session", "Create, list and end sessions", a.sessionNew(), a.sessionList(), a.sessionMetrics(), show, extend, a.narrowCommand(), a.sessionRemove())
 }
 
 func (a *app) sessionNew() *cobra.Command {
@@ -81,7 +81,7 @@ func (a *app) sessionList() *cobra.Command {
 		Use: "ls", Short: "List live sessions, newest first", Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			if !all && len(filter.States) == 0 {
-				filter.States = []string{sdk.StateStarting, sdk.StateRunning}
+				filter.States = []string{sdk.StateStarting, sdk.StateRunning, sdk.StateQuarantined}
 			}
 			return printTable(a, client.ListSessions(ctx, filter), "ID\tSTATE\tTEMPLATE\tPOLICY\tCREATED\tENDS\tLABELS", func(s sdk.Session) []any {
 				policy := s.Policy + map[bool]string{true: " (AUDIT MODE)"}[s.AuditMode]
@@ -92,10 +92,24 @@ func (a *app) sessionList() *cobra.Command {
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "include sessions that have ended")
 	cmd.Flags().StringSliceVar(&filter.States, "state", nil, "only these states")
 	cmd.Flags().StringVar(&filter.Template, "template", "", "only this template")
+	cmd.Flags().StringVar(&filter.Text, "text", "", "only with this in the ID, purpose, customer, policy or labels")
 	cmd.Flags().StringVar(&filter.TaskID, "task", "", "only of this task")
 	cmd.Flags().StringVar(&filter.Customer, "customer", "", "only for this customer")
 	cmd.Flags().VarP(pairs{&filter.Labels}, "label", "l", "only with this label (repeatable)")
 	return cmd
+}
+
+func (a *app) sessionMetrics() *cobra.Command {
+	return &cobra.Command{
+		Use: "metrics SESSION", Short: "Show what a sandbox has used lately", Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeSessions,
+		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
+			metrics, err := client.SessionMetrics(ctx, args[0])
+			if err != nil || a.json {
+				return a.show(metrics, err)
+			}
+			return printRows(metrics.Samples, "TIME\tCPUS\tMEMORY MIB", func(s sdk.Sample) []any { return []any{s.Time, s.CPUs, s.MemoryBytes >> 20} })
+		}),
+	}
 }
 
 func (a *app) sessionRemove() *cobra.Command {

@@ -120,7 +120,7 @@ func (d *deployment) wire(db *store.DB) (*server.Server, error) {
 	public := cmp.Or(strings.TrimSuffix(d.PublicURL, "/"), d.url)
 	d.issuer = devissuer.New(devissuer.Config{
 		Key: masterKey.Derive("built-in issuer"), PublicURL: public + issuerPath, LocalURL: d.url + issuerPath,
-		RedirectURI: public + "/auth/callback/platform/" + firstName, AfterEntry: "/auth/login?issuer=platform/" + firstName,
+		RedirectURI: public + "/auth/callback/platform/" + firstName, AfterEntry: "/auth/login?next=/console&issuer=platform/" + firstName,
 	})
 	builtIn := tenants.PlatformIssuer{Name: firstName, Location: d.url + issuerPath, IssuerSettings: sdk.IssuerSettings{
 		URL: devissuer.Name, Audience: devissuer.Audience, ClientID: devissuer.ClientID,

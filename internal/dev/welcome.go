@@ -35,7 +35,7 @@ func (d *deployment) welcome(ctx context.Context, earlier Env) error {
 		return fmt.Errorf("the first sandbox did not work: %w", err)
 	}
 	fmt.Fprintf(d.Out,
-		"\n%s\nBulkhead is serving at %s\nIts keys are in %s\nTo sign a browser in, open this once: %s\n\nIn another terminal, try:\n\n  %s run -- %s\n\n",
+		"\n%s\nBulkhead is serving at %s\nIts keys are in %s\nTo open the console, follow this link once: %s\n\nIn another terminal, try:\n\n  %s run -- %s\n\n",
 		shown, d.url, d.envPath(), d.issuer.Link(), commandName(), firstCommand)
 	return d.publishEnv(env)
 }

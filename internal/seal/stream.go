@@ -36,7 +36,7 @@ func (c chunks) next() (chunk []byte, last bool, err error) {
 		_, err = c.source.Peek(1)
 	}
 	// Only a true end: a transfer that broke off must not pass for a short one.
-	if err == io.EOF { //nolint:errorlint // a wrapped EOF is such a break
+	if err == io.EOF { // a wrapped EOF is such a break
 		return c.buffer[:filled], true, nil
 	}
 	return c.buffer[:filled], false, err

@@ -45,6 +45,20 @@ func Visible(s string) string {
 	return shown.String()
 }
 
+// VisibleLines is Visible for a text whose line breaks and tabs are its layout.
+func VisibleLines(s string) string {
+	var shown strings.Builder
+	shown.Grow(len(s))
+	for _, r := range s {
+		if r == '\n' || r == '\t' || strconv.IsPrint(r) {
+			shown.WriteRune(r)
+		} else {
+			shown.WriteString(Visible(string(r)))
+		}
+	}
+	return shown.String()
+}
+
 // VisibleJSON escapes what JSON itself lets through, and a terminal would act on.
 // Its meaning stays the same.
 func VisibleJSON(encoded []byte) []byte {

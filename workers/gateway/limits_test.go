@@ -96,7 +96,7 @@ func TestAFloodSpendsOnlyItsOwnSessionAndEndsWithIt(t *testing.T) {
 	for range maxRequests {
 		streams = append(streams, client.stream("GET", "https://api.test/", nil))
 	}
-	_, err := client.Get("https://api.test/")
+	_, err := client.Get("https://api.test/") //nolint:bodyclose // there is no reply
 	assert.ErrorContains(t, err, "stream error")
 	assert.Equal(t, CodeGatewayLimit, flooder.client(false).get("https://api.test/").code)
 	var last net.Conn

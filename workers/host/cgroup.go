@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -117,6 +118,16 @@ func (c Cgroup) PinnedMemory() (int64, error) {
 		return sumKeys(c.file("", "memory.stat"), "anon", "shmem")
 	}
 	return sumKeys(c.file("memory.stat", ""), "total_rss", "total_shmem")
+}
+
+// CPUTime is how much the group has used.
+func (c Cgroup) CPUTime() (time.Duration, error) {
+	if c.hierarchy.Unified {
+		micros, err := sumKeys(c.file("", "cpu.stat"), "usage_usec")
+		return time.Duration(micros) * time.Microsecond, err
+	}
+	nanos, err := readNumbers(c.file("cpuacct.usage", ""))
+	return time.Duration(append(nanos, 0)[0]), err
 }
 
 // HitMemoryLimit reports whether the kernel has killed a process in the group.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -50,4 +51,11 @@ func (s *Sandbox) relieve(ctx context.Context) bool {
 	defer cancel()
 	var relief wire.Relief
 	return s.Agent.Ask(ctx, http.MethodPost, "/relieve", nil, &relief, wire.MaxAnswer) == nil && relief.Killed
+}
+
+// Usage returns a sandbox's processor time so far, and its memory now.
+func (r *Runtime) Usage(id string) (cpu time.Duration, memoryBytes int64, _ error) {
+	cpu, errCPU := r.cgroup(id).CPUTime()
+	memoryBytes, err := r.cgroup(id).PinnedMemory()
+	return cpu, memoryBytes, cmp.Or(errCPU, err)
 }

@@ -5,24 +5,12 @@
 //
 // BULKHEAD_E2E_SCREENSHOTS names a directory for a picture of each page.
 import { text } from 'node:stream/consumers';
-import { chromium } from 'playwright-core';
+import { launch } from './chromium.js';
 
 const [executablePath, start, claims] = process.argv.slice(2);
 const screenshots = process.env.BULKHEAD_E2E_SCREENSHOTS;
 
-const browser = await chromium.launch({
-  executablePath,
-  args: [
-    '--disable-gpu',
-    '--disable-quic',
-    '--no-first-run',
-    '--disable-background-networking',
-    '--disable-component-update',
-    '--disable-sync',
-    '--no-proxy-server',
-    '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2',
-  ],
-});
+const browser = await launch(executablePath);
 try {
   const page = await browser.newPage({ viewport: { width: 800, height: 500 } });
   const seen = { pages: {}, complaints: [] };

@@ -1,6 +1,10 @@
 import js from '@eslint/js';
+import globals from 'globals';
 
+// Paths are from the repository's root, where scripts/lint.sh runs this.
 export default [
+  { ignores: ['ui/assets/vendor/'] },
   js.configs.recommended,
-  { languageOptions: { globals: { console: 'readonly', process: 'readonly', URL: 'readonly', URLSearchParams: 'readonly' } } },
+  { files: ['e2e/**'], languageOptions: { globals: globals.node } },
+  { files: ['ui/**'], languageOptions: { globals: globals.browser } },
 ];

@@ -1,0 +1,98 @@
+package e2e
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+)
+
+func TestEachRoleSeesOnlyItsControls(t *testing.T) {
+	o := newOffice(t, "")
+	pages := o.workday("")
+	const owner, developer, approver, auditor = sdk.RoleOwner, sdk.RoleDeveloper, sdk.RoleApprover, sdk.RoleAuditor
+	controls := map[string]map[string][]string{
+		"overview": {"Kill…": {owner, developer, approver}, "Members": {owner, auditor}, "Quotas and usage": {owner, developer, auditor}, "Platform": nil},
+		"timeline": {"Terminal": {owner, developer}, "Files": {owner, developer}, "End": {owner, developer}, "Draft a rule": {owner, developer}},
+		"approval": {"Approve once": {owner, approver}}, "receipt": {"Lift the kill": {owner}}, "kills": {"Everything in acme": {owner, approver}},
+		"editor": {"Save a revision": {owner, developer}}, "secrets": {"Revoke": {owner}}, "findings": {"Acknowledge": {owner, auditor}},
+		"account": {"Create a key": {owner}}, "members": {"Invite": {owner}}, "issuers": {"Delete": {owner}}, "usage": {"Set": {owner}},
+	}
+	for _, role := range []string{owner, developer, approver, auditor} {
+		b := o.desk(role)
+		for name, expected := range controls {
+			b.open(pages[name])
+			offered := ask[[]string](b, "evaluate", `[...document.querySelectorAll('a, button, option')].map(e => e.textContent.trim())`)
+			for control, roles := range expected {
+				assert.Equal(t, slices.Contains(roles, role), slices.Contains(offered, control), "%s, %s, %s", role, name, control)
+			}
+		}
+		assert.Equal(t, http.StatusForbidden, ask[int](b, "goto", o.d.URL+"/console/-"))
+	}
+}
+
+var (
+	consoleRoute = regexp.MustCompile(`"(GET|POST) (/[^"]*)":`)
+	pageToken    = regexp.MustCompile(`csrf(?:" value="|=)(\w+)`)
+	placeholder  = regexp.MustCompile(`\{[^}]*\}`)
+)
+
+func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
+	o := newOffice(t, "")
+	pages, origin := o.workday(""), o.d.URL
+	signIn := func(role string) (visitor, string) {
+		v := newVisitor(t)
+		return v, pageToken.FindStringSubmatch(v.signIn(loginURL(o.d, "acme", "sso", "/console/acme/evidence"), claimSet{"sub": role, "groups": []string{role}}).body)[1]
+	}
+	owner, token := signIn(sdk.RoleOwner)
+	auditor, auditors := signIn(sdk.RoleAuditor)
+
+	header := owner.open(o.at("")).header
+	assert.Regexp(t, `^default-src 'none'; script-src 'self'; style-src 'self';.* frame-ancestors 'none'`, header.Get("Content-Security-Policy"))
+	assert.Equal(t, []string{"DENY", "nosniff", "no-store"}, []string{header.Get("X-Frame-Options"), header.Get("X-Content-Type-Options"), header.Get("Cache-Control")})
+
+	routes := consoleRoute.FindAllStringSubmatch(string(must(os.ReadFile("../ui/routes.go"))(t)), -1)
+	require.Greater(t, len(routes), 60)
+	for _, route := range routes {
+		address := o.at(placeholder.ReplaceAllString(strings.TrimSuffix(route[2], "/"), "x"))
+		if strings.HasPrefix(route[2], "/tenants") || route[2] == "/workers" {
+			address = strings.Replace(address, "/acme", "/-", 1)
+		}
+		assert.Equal(t, "/auth/login", newVisitor(t).until("").send(route[1], address, "", "Authorization", "Bearer "+o.ownerToken).redirect(t).Path, address)
+		assert.Equal(t, http.StatusForbidden, owner.send(route[1], strings.Replace(address, "/acme", "/dev", 1), "csrf="+token).status, "another tenant's %s", address)
+		if route[1] == http.MethodPost {
+			assert.Equal(t, http.StatusForbidden, owner.post(origin, address, url.Values{"csrf": {auditors}}).status, address)
+			assert.Equal(t, http.StatusForbidden, owner.post(o.provider.url, address, url.Values{"csrf": {token}}).status, address)
+		}
+	}
+
+	keyed := newVisitor(t)
+	keyed.http.Jar.SetCookies(must(url.Parse(origin))(t), []*http.Cookie{{Name: "bulkhead_sign_in", Value: o.APIKey}})
+	assert.Equal(t, "/auth/login", keyed.until("").open(o.at("")).redirect(t).Path, "a key is no sign-in")
+
+	file := o.at("/api" + pages["timeline"] + "/files?path=triage.sh&csrf=")
+	sent := owner.open(file + token)
+	assert.Contains(t, sent.header.Get("Content-Disposition"), "attachment")
+	assert.Contains(t, sent.header.Get("Content-Security-Policy"), "sandbox")
+	assert.Equal(t, http.StatusForbidden, owner.open(file).status)
+	assert.Equal(t, http.StatusForbidden, auditor.open(file+auditors).status)
+	assert.Equal(t, http.StatusNotFound, owner.open(o.at("/api/members?csrf="+token)).status)
+
+	// The services refuse what a page does not offer.
+	approve := url.Values{"csrf": {auditors}, "choice": {"once"}, "digest": {o.approval(path.Base(pages["approval"])).Digest}}
+	assert.Equal(t, http.StatusForbidden, auditor.post(origin, o.at(pages["approval"]), approve).status)
+	// A kill is of what was shown.
+	shown := fmt.Sprintf("%x", sha256.Sum256([]byte("session "+path.Base(pages["timeline"]))))
+	assert.Equal(t, http.StatusConflict, owner.post(origin, o.at("/kills"), url.Values{"csrf": {token}, "scope": {"tenant"}, "previewed": {shown}}).status)
+}

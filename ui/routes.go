@@ -1,0 +1,100 @@
+package ui
+
+import (
+	"maps"
+)
+
+// killRoutes are the same for a tenant and for the platform.
+func killRoutes() map[string]handler {
+	return map[string]handler{
+		"GET /status":           (*visit).status,
+		"GET /kills":            (*visit).kills,
+		"POST /kills":           (*visit).kill,
+		"POST /kills/preview":   (*visit).previewKill,
+		"GET /kills/{id}":       (*visit).receipt,
+		"POST /kills/{id}/lift": (*visit).lift,
+	}
+}
+
+func with(routes, more map[string]handler) map[string]handler {
+	maps.Copy(routes, more)
+	return routes
+}
+
+func tenantRoutes() map[string]handler {
+	return with(killRoutes(), map[string]handler{
+		"GET /":              (*visit).overview,
+		"GET /api/{path...}": (*visit).relay,
+		"POST /drill":        (*visit).drill,
+
+		"GET /sessions":                 (*visit).sessions,
+		"GET /sessions/{id}":            (*visit).timeline,
+		"GET /sessions/{id}/events":     (*visit).laterEvents,
+		"GET /sessions/{id}/processes":  (*visit).processes,
+		"GET /sessions/{id}/resources":  (*visit).resources,
+		"GET /sessions/{id}/terminal":   (*visit).terminal,
+		"GET /sessions/{id}/files":      (*visit).files,
+		"POST /sessions/{id}/artifacts": (*visit).keepArtifact,
+		"GET /sessions/{id}/artifacts":  (*visit).artifacts,
+		"GET /sessions/{id}/recordings": (*visit).recordings,
+		"GET /sessions/{id}/controls":   (*visit).controls,
+		"POST /sessions/{id}/repin":     (*visit).repin,
+		"POST /sessions/{id}/end":       (*visit).endSession,
+
+		"GET /approvals":            (*visit).approvals,
+		"GET /approvals/{id}":       (*visit).approval,
+		"GET /approvals/{id}/state": (*visit).approvalState,
+		"POST /approvals/{id}":      (*visit).decide,
+
+		"GET /policies":                  (*visit).policies,
+		"GET /policies/{name}":           (*visit).editor,
+		"GET /policies/{name}/revisions": (*visit).revisions,
+		"POST /policies/{name}/delete":   (*visit).deletePolicy,
+		"POST /ceiling":                  (*visit).saveCeiling,
+		"GET /editor":                    (*visit).editor,
+		"POST /editor/save":              (*visit).savePolicy,
+		"POST /editor/lint":              (*visit).lint,
+		"POST /editor/test":              (*visit).tryRequest,
+		"POST /editor/backtest":          (*visit).backtest,
+
+		"GET /evidence":         (*visit).evidence,
+		"POST /evidence/verify": (*visit).verify,
+		"GET /evidence/{index}": (*visit).record,
+		"GET /findings":         (*visit).findings,
+		"POST /findings/{id}":   (*visit).acknowledge,
+
+		"GET /secrets":                (*visit).secrets,
+		"POST /secrets":               (*visit).putSecret,
+		"POST /secrets/{name}/delete": (*visit).revokeSecret,
+		"GET /accounts":               (*visit).accounts,
+		"POST /accounts":              (*visit).createAccount,
+		"GET /accounts/{id}":          (*visit).account,
+		"POST /accounts/{id}":         (*visit).changeAccount,
+		"POST /accounts/{id}/delete":  (*visit).deleteAccount,
+		"POST /accounts/{id}/keys":    (*visit).createKey,
+		"POST /keys/{id}/rotate":      (*visit).rotateKey,
+		"POST /keys/{id}/delete":      (*visit).revokeKey,
+
+		"GET /members":                  (*visit).members,
+		"POST /members/{id}":            (*visit).changeMember,
+		"POST /members/{id}/delete":     (*visit).removeMember,
+		"POST /invitations":             (*visit).invite,
+		"POST /invitations/{id}/delete": (*visit).revokeInvitation,
+		"GET /issuers":                  (*visit).issuers,
+		"POST /issuers":                 (*visit).putIssuer,
+		"POST /issuers/{id}/delete":     (*visit).deleteIssuer,
+		"GET /usage":                    (*visit).usage,
+		"POST /quotas":                  (*visit).setQuota,
+	})
+}
+
+func platformRoutes() map[string]handler {
+	return with(killRoutes(), map[string]handler{
+		"GET /":                     (*visit).allTenants,
+		"POST /tenants":             (*visit).createTenant,
+		"GET /tenants/{id}":         (*visit).oneTenant,
+		"POST /tenants/{id}":        (*visit).changeTenant,
+		"POST /tenants/{id}/delete": (*visit).deleteTenant,
+		"GET /workers":              (*visit).workers,
+	})
+}
