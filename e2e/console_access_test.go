@@ -44,7 +44,8 @@ func TestEachRoleSeesOnlyItsControls(t *testing.T) {
 
 var (
 	consoleRoute = regexp.MustCompile(`"(GET|POST) (/[^"]*)":`)
-	pageToken    = regexp.MustCompile(`csrf(?:" value="|=)(\w+)`)
+	pageToken    = regexp.MustCompile(`csrf" value="(\w+)`)
+	fileLink     = regexp.MustCompile(`href="([^"]*/files\?csrf=\w+)&amp;path=`)
 	placeholder  = regexp.MustCompile(`\{[^}]*\}`)
 )
 
@@ -81,12 +82,18 @@ func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
 	keyed.http.Jar.SetCookies(must(url.Parse(origin))(t), []*http.Cookie{{Name: "bulkhead_sign_in", Value: o.APIKey}})
 	assert.Equal(t, "/auth/login", keyed.until("").open(o.at("")).redirect(t).Path, "a key is no sign-in")
 
-	file := o.at("/api" + pages["timeline"] + "/files?path=triage.sh&csrf=")
-	sent := owner.open(file + token)
+	file := origin + fileLink.FindStringSubmatch(owner.open(o.at(pages["files"])).body)[1] + "&path="
+	sent := owner.open(file + "triage.sh")
 	assert.Contains(t, sent.header.Get("Content-Disposition"), "attachment")
 	assert.Contains(t, sent.header.Get("Content-Security-Policy"), "sandbox")
-	assert.Equal(t, http.StatusForbidden, owner.open(file).status)
-	assert.Equal(t, http.StatusForbidden, auditor.open(file+auditors).status)
+	absent := owner.open(file + "absent")
+	assert.Equal(t, []any{http.StatusNotFound, "text/html; charset=utf-8"}, []any{absent.status, absent.header.Get("Content-Type")})
+	assert.Equal(t, http.StatusForbidden, owner.open(strings.Replace(file, "/files?", "/files/archive?", 1)+"/tmp").status, "a link's token is for it alone")
+	assert.Equal(t, http.StatusForbidden, auditor.open(file+"triage.sh").status)
+	assert.Equal(t, http.StatusForbidden, auditor.open(o.at(pages["files"])).status)
+	refusals := must(sdk.Collect(o.owner.Records(t.Context(), sdk.RecordFilter{SessionID: path.Base(pages["timeline"]), Types: []string{sdk.RecordRefusal}, Text: "/console/"})))(t)
+	assert.Len(t, refusals, 1)
+	assert.Equal(t, http.StatusBadRequest, owner.open(o.at(pages["files"]+"?path="+strings.Repeat("a/", 3000))).status)
 	assert.Equal(t, http.StatusNotFound, owner.open(o.at("/api/members?csrf="+token)).status)
 
 	// The services refuse what a page does not offer.
@@ -95,4 +102,5 @@ func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
 	// A kill is of what was shown.
 	shown := fmt.Sprintf("%x", sha256.Sum256([]byte("session "+path.Base(pages["timeline"]))))
 	assert.Equal(t, http.StatusConflict, owner.post(origin, o.at("/kills"), url.Values{"csrf": {token}, "scope": {"tenant"}, "previewed": {shown}}).status)
+	assert.Contains(t, owner.post(origin, o.at("/kills"), url.Values{"csrf": {token}, "scope": {"tenant"}, "target": {"ses_x"}}).body, "must be empty")
 }

@@ -40,7 +40,7 @@ func (o *office) workday(odd string) map[string]string {
 	named := strings.Map(func(r rune) rune { return map[bool]rune{true: r, false: -1}[r >= ' '] }, odd)
 	o.secret("collab", "hush-real-token", onHosts("api.collab.test"))
 	o.policy("support", supportPolicy)
-	o.policy("support", supportPolicy+refunds+"# "+named+"\n")
+	o.policy("support", supportPolicy+refunds+"# Agreed with finance"+named+"\n")
 	start := func(purpose, customer string) box {
 		return newBoxOn(t, o.backend, sdk.SessionRequest{Policy: "support", Purpose: purpose + named, Customer: customer + named, Labels: map[string]string{"queue": "billing" + named}})
 	}

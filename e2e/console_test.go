@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,6 +51,10 @@ func TestAnApproverDecidesInTheConsole(t *testing.T) {
 	must(o.owner.Deny(t.Context(), second.ID, sdk.Denial{Decision: saying("not today")}))(t)
 	phone.see("denied: not today")
 	phone.do("waitForSelector", ".decide", map[string]string{"state": "detached"})
+
+	// Padding cannot keep part of a request out of sight while the buttons are in it.
+	phone.open("/approvals/" + o.held(b, `-d "amount=5$(yes '' | head -n 300; echo '&amount=50000')"`+uploads+"/4").ID)
+	assert.Greater(t, ask[int](phone, "evaluate", `Math.round(document.querySelector('.decide').getBoundingClientRect().top)`), 3000)
 
 	phone.open("/approvals/" + third.ID)
 	phone.click("More choices")
@@ -167,6 +172,10 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.click("Store a secret")
 	owner.fill("name", "pay", "value", "hush-real-token", "hosts", "pay.test")
 	owner.follow("Store")
+	owner.click("Store a secret")
+	owner.fill("name", "pay", "value", "hush-other-token", "hosts", "pay.test")
+	owner.click("Store")
+	owner.see("this already exists")
 	owner.follow("Rotate")
 	assert.NotContains(t, ask[string](owner, "content"), "hush")
 	owner.fill("value", "hush-next-token")
@@ -181,6 +190,10 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.follow("Create")
 	owner.click("Create a key")
 	key := o.as(owner.text("#keys pre"))
+	must(o.owner.ChangeAccount(ctx, "ci", sdk.AccountSettings{Secrets: []string{"pay"}}))(t)
+	owner.click("Save")
+	owner.see("changed since the page was opened")
+	owner.open("/accounts/ci")
 	owner.do("uncheck", `[value="sessions:create"]`)
 	owner.follow("Save")
 	requireProblem(t, failure(key.CreateSession(ctx, sdk.SessionRequest{})), sdk.CodeForbidden)
@@ -222,7 +235,8 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.see("groups=finance and sub=* → group finance")
 	o.desk(sdk.RoleAuditor).see("Nothing has run yet") // the client's secret and the other rules are kept
 
-	newBoxOn(t, o.backend, sdk.SessionRequest{}).try("ls /var/run/docker.sock")
+	suspect := newBoxOn(t, o.backend, sdk.SessionRequest{})
+	suspect.try("ls /var/run/docker.sock")
 	owner.do("waitForSelector", "#count-findings:text('1')")
 	owner.open("/findings")
 	owner.fill("note", "expected")
@@ -232,6 +246,11 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.open("/evidence?type=secret")
 	assert.Equal(t, 4, strings.Count(ask[string](owner, "download", labelled("CSV")), "\n"))
 	assert.Contains(t, ask[string](owner, "download", labelled("Export to verify")), "records.jsonl")
+	for range 21 {
+		require.NoError(t, o.backend.Report(ctx, suspect.ID, slices.Repeat([]sdk.Reported{{Type: "prompt", Text: "hay"}}, 100)...))
+	}
+	owner.open("/evidence?text=docker.sock")
+	owner.see("ls /var/run/docker.sock") // beyond the search's first step
 	owner.see("not verified")
 	owner.click("Verify now")
 	owner.see("match the signed tree")

@@ -20,9 +20,9 @@ import (
 // cursor to go on from.
 const (
 	// window is how many records a search looks at where no index narrows it.
-	window = 100_000
+	window = 25_000
 	// textRows is how many it decrypts to look for text.
-	textRows  = 10_000
+	textRows  = 2_000
 	pageBytes = 8 << 20
 	readRows  = 250
 	readBytes = 2 << 20

@@ -59,11 +59,7 @@ func (l ledger) sql(ctx context.Context, statement string, args ...any) error {
 }
 
 // fill appends the records of programs' starts, and returns once all are in the tree.
-func (l ledger) fill(ctx context.Context, records int) (firstSession string, err error) {
-	var sessions [sessionsAtOnce][2]string
-	for i := range sessions {
-		sessions[i] = [2]string{ids.New("ses"), ids.New("tsk")}
-	}
+func (l ledger) fill(ctx context.Context, records int, sessions []sdk.Session) error {
 	running, stop := context.WithCancel(ctx)
 	var sequencer sync.WaitGroup
 	defer sequencer.Wait()
@@ -73,13 +69,21 @@ func (l ledger) fill(ctx context.Context, records int) (firstSession string, err
 	for _, session := range sessions {
 		writers.Go(func() (err error) {
 			for report := 0; report < records/reportSize/sessionsAtOnce && err == nil; report++ {
-				err = l.Record(ctx, l.tenant, execs(session[0], session[1])...)
+				err = l.Record(ctx, l.tenant, execs(session.ID, session.TaskID)...)
 			}
 			return err
 		})
 	}
-	err = writers.Wait()
-	return sessions[0][0], cmp.Or(err, l.Flush(ctx, l.tenant))
+	err := writers.Wait()
+	return cmp.Or(err, l.Flush(ctx, l.tenant))
+}
+
+func madeUpSessions(count int) []sdk.Session {
+	sessions := make([]sdk.Session, count)
+	for i := range sessions {
+		sessions[i].ID, sessions[i].TaskID = ids.New("ses"), ids.New("tsk")
+	}
+	return sessions
 }
 
 func execs(sessionID, taskID string) []evidence.Draft {
@@ -102,14 +106,14 @@ func measureEvidence(ctx context.Context, results *report, dev *devproc.Dev) err
 	}
 	defer small.DB.Close()
 	defer large.DB.Close()
-	began := time.Now()
-	inLarge, errLarge := large.fill(ctx, million)
+	sessions, began := madeUpSessions(sessionsAtOnce), time.Now()
+	errLarge = large.fill(ctx, million, sessions)
 	results.expectAtLeast("appends_per_second", million/time.Since(began).Seconds(), 20_000)
-	inSmall, errSmall := small.fill(ctx, 10_000)
+	errSmall = small.fill(ctx, 10_000, sessions)
 	if err := cmp.Or(errSmall, errLarge, large.measureVerify(ctx, results, dev.Program), large.pad(ctx)); err != nil {
 		return err
 	}
-	ours, bare, err := alternate(500, large.page(ctx, inLarge), small.page(ctx, inSmall))
+	ours, bare, err := alternate(500, large.page(ctx, sessions[0].ID), small.page(ctx, sessions[0].ID))
 	results.expect("events_page", results.compare("events_page", "ms", ours, bare), 2)
 	return err
 }

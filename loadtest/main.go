@@ -64,7 +64,10 @@ func main() {
 var parts = []struct {
 	name    string
 	measure func(context.Context, *report, *devproc.Dev) error
-}{{"sessions", measureSessions}, {"trace", measureTrace}, {"gateway", measureGateway}, {"oversight", measureOversight}, {"evidence", measureEvidence}}
+}{
+	{"sessions", measureSessions}, {"trace", measureTrace}, {"gateway", measureGateway},
+	{"oversight", measureOversight}, {"evidence", measureEvidence}, {"console", measureConsole},
+}
 
 func withDev(program string, use func(*devproc.Dev) error) error {
 	dev, err := devproc.New(program)

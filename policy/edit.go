@@ -30,7 +30,11 @@ func WithRule(source, rule string) (string, error) {
 		rules = &yaml.Node{}
 		top.Content = append(top.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: "rules"}, rules)
 	} else if rules.Line <= len(lines) {
-		lines = slices.Insert(lines, rules.Line-1, strings.Repeat(" ", rules.Column-1)+"- "+rule)
+		at := rules.Line - 1
+		for at > 0 && strings.HasPrefix(strings.TrimSpace(lines[at-1]), "#") {
+			at-- // a comment stays with the rule that it is about
+		}
+		lines = slices.Insert(lines, at, strings.Repeat(" ", rules.Column-1)+"- "+rule)
 	}
 	*rules = yaml.Node{Kind: yaml.SequenceNode, Content: slices.Concat(added.Content, rules.Content)}
 	top.Style = 0

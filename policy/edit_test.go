@@ -27,6 +27,7 @@ func TestWithRuleAllowsTheRequestInAnyLayout(t *testing.T) {
 		require.NoError(t, err, edited)
 		assert.Equal(t, Allow, Decide(Stack{{Policy: parsed}}, request).Effect, edited)
 		assert.Equal(t, strings.Contains(source, "old.test"), strings.Contains(edited, "old.test"), edited)
+		assert.Equal(t, strings.Contains(source, "# first"), strings.Contains(edited, "# first\n    - "+old), edited)
 		assert.Equal(t, inPlace, strings.HasPrefix(edited, head), edited)
 	}
 	_, err = WithRule("[]", rule)

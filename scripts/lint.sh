@@ -12,4 +12,4 @@ go vet ./...
 shellcheck --external-sources scripts/*.sh images/base/*.sh examples/*/run .ci/run
 tools=e2e/testdata/oidc
 $tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools ui/assets
-$tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force --types '' ui/assets/*.js
+$tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force ui/assets/*.js

@@ -71,6 +71,20 @@ func (s *Service) Activity(ctx context.Context, caller *tenants.Caller) (*Activi
 			}
 			activity.Hours, err = append(activity.Hours, hour), cmp.Or(err, failed)
 		}
-		return activity, err
+		running, failed := store.List[session](tx, unmetered(store.Now()), store.If(caller.Require(sdk.ActionUsageRead) != nil, store.Where("FALSE")))
+		for _, row := range running {
+			activity.addUnmetered(row)
+		}
+		return activity, cmp.Or(err, failed)
 	})
+}
+
+// addUnmetered counts the time that a session has run since its usage was last written.
+func (a *Activity) addUnmetered(row session) {
+	until := tenants.Earliest(time.Now(), *cmp.Or(row.QuarantinedAt, &row.ExpiresAt))
+	for i, hour := range a.Hours {
+		end := tenants.Earliest(until, hour.Start.Add(time.Hour))
+		ran := max(0, min(end.Sub(hour.Start), end.Sub(*row.MeteredUntil)))
+		a.Hours[i].CPUSeconds += ran.Seconds() * float64(row.Limits.MilliCPUs) / 1000
+	}
 }

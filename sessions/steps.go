@@ -79,7 +79,7 @@ func fieldsOf(pairs ...string) (fields []sdk.Field) {
 func commandStep(start wire.StartProcess) tenants.Step {
 	line := render.CommandLine(describeStart(start))
 	step := tenants.Step{Act: policy.Act{Kind: policy.StepCommand}, Body: []byte(line), Action: sdk.Action{
-		Summary: "run " + text.Clip(line, 300),
+		Summary: "run " + text.Abridge(line, 300),
 		Fields:  fieldsOf("user", start.User, "directory", start.Cwd),
 	}}
 	for _, name := range slices.Sorted(maps.Keys(start.Env)) {

@@ -115,3 +115,11 @@ func PersonBehind(tx *store.Tx, identityID string) (personID, name string, _ err
 	account = cmp.Or(account, &serviceAccount{})
 	return account.Settings.OwnerID, account.Name, err
 }
+
+// IdentityName returns what a member or service account of the caller's tenant is called, if it exists.
+func (s *Service) IdentityName(ctx context.Context, caller *Caller, identityID string) (string, error) {
+	return Read(ctx, s.DB, caller, sdk.ActionSessionsRead, func(tx *store.Tx) (string, error) {
+		_, name, err := PersonBehind(tx, identityID)
+		return name, err
+	})
+}

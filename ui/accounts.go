@@ -35,7 +35,7 @@ func (v *visit) createAccount() templ.Component {
 }
 
 func (v *visit) changeAccount() templ.Component {
-	if settings := v.accountSettings(); v.valid(settings) {
+	if settings := v.accountSettings(); v.valid(settings) && v.unchanged(got(v.Tenants.GetAccount(v.ctx, v.caller, v.id()))(v).AccountSettings) {
 		got(v.Tenants.ChangeAccount(v.ctx, v.caller, v.id(), settings))(v)
 	}
 	return v.then()

@@ -88,3 +88,10 @@ func (v *visit) hasVoted(a *sdk.Approval) bool {
 func stateOf(a sdk.Approval) string {
 	return either(a.State == sdk.ApprovalConsumed, sdk.ApprovalApproved, a.State)
 }
+
+// atAGlance is whether all of an action fits a phone's screen or so. Only then do the buttons follow the reader:
+// padding could otherwise push the part that matters out of sight.
+func atAGlance(action sdk.Action) bool {
+	all := strings.Join(append(pairsOf(action.Fields), action.Summary, indented([]byte(action.Body)), action.AgentWords), " ")
+	return !action.Partial && len(all) <= 600 && strings.Count(all, "\n") <= 10
+}

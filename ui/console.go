@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/a-h/templ"
@@ -30,8 +31,10 @@ import (
 const (
 	root = "/console"
 	// platform stands where a tenant would, in the operators' pages. No tenant can have this name.
-	platform = "-"
-	maxForm  = 2 << 20
+	platform    = "-"
+	maxForm     = 2 << 20
+	formTimeout = 30 * time.Second
+	forForms    = "forms"
 	// joinRoute is the only one for a person who is not in the tenant.
 	joinRoute = "POST " + root + "/{tenant}/join"
 )
@@ -87,19 +90,30 @@ func (v *visit) authenticate() (err error) {
 	if !strings.HasPrefix(v.signIn, "bhs_") {
 		return problem.New(sdk.CodeUnauthenticated, "sign in first")
 	}
-	v.caller, err = v.Tenants.Authenticate(v.ctx, tenants.Credential{Token: v.signIn, Tenant: v.tenant})
+	v.caller, err = v.Tenants.Authenticate(v.ctx, v.credential())
 	return err
 }
 
-// token is what only this browser's own pages know.
-func (v *visit) token() string { return ids.Hash("console " + v.signIn)[:32] }
+func (v *visit) credential() tenants.Credential {
+	return tenants.Credential{Token: v.signIn, Tenant: v.tenant}
+}
 
-func (v *visit) requireToken(given string) error {
-	if subtle.ConstantTimeCompare([]byte(given), []byte(v.token())) != 1 {
+// token is what only this browser's own pages know. Each link has its own, as links get copied.
+func (v *visit) token(use string) string { return ids.Hash("console " + v.signIn + " " + use)[:32] }
+
+func (v *visit) requireToken(use, given string) error {
+	if subtle.ConstantTimeCompare([]byte(given), []byte(v.token(use))) != 1 {
 		return problem.New(sdk.CodeForbidden, "this page is from another sign-in; reload it")
 	}
 	return nil
 }
+
+var (
+	// stopping are the forms that an agent's flood must not keep a person from.
+	stopping = regexp.MustCompile(`/(kills|approvals)\b|/(end|delete)$`)
+	// lasting are those that can outlast the person's right to them.
+	lasting = regexp.MustCompile(`/(verify|backtest|artifacts)$`)
+)
 
 func (c *Console) signedIn(serve handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -117,7 +131,15 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 			v.err = v.readForm()
 		}
 		var shown templ.Component
+		if v.err == nil && v.admitted && !v.caller.Operator && r.Method == http.MethodPost && !stopping.MatchString(r.Pattern) {
+			v.err = v.Tenants.CountRequest(v.caller)
+		}
 		if v.err == nil {
+			if v.admitted && lasting.MatchString(r.Pattern) {
+				var stop func()
+				v.ctx, stop = v.Tenants.Watch(v.ctx, v.credential(), v.caller)
+				defer stop()
+			}
 			shown = serve(v)
 		}
 		v.finish(shown)
@@ -126,7 +148,12 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 
 func (v *visit) readForm() error {
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxForm)
+	connection := http.NewResponseController(v.w)
+	_ = connection.SetReadDeadline(time.Now().Add(formTimeout))
 	err := v.r.ParseForm()
+	if err == nil {
+		_ = connection.SetReadDeadline(time.Time{})
+	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return problem.New(sdk.CodeTooLarge, "the form is over %d bytes", maxForm)
 	} else if err != nil {
@@ -138,7 +165,7 @@ func (v *visit) readForm() error {
 		}
 	}
 	if v.r.Method == http.MethodPost {
-		return v.requireToken(v.r.PostFormValue("csrf"))
+		return v.requireToken(forForms, v.r.PostFormValue("csrf"))
 	}
 	return nil
 }
@@ -156,7 +183,7 @@ func (c *Console) enter(w http.ResponseWriter, r *http.Request) {
 	v := c.newVisit(w, r)
 	// Its form leads on to an identity provider.
 	w.Header().Set("Content-Security-Policy", strings.Replace(w.Header().Get("Content-Security-Policy"), "; form-action 'self'", "", 1))
-	switch named, err := strings.TrimSpace(r.FormValue("tenant")), v.authenticate(); {
+	switch named, err := strings.TrimSpace(r.URL.Query().Get("tenant")), v.authenticate(); {
 	case named != "":
 		v.goTo(root + "/" + url.PathEscape(named))
 	case err != nil:
@@ -168,25 +195,4 @@ func (c *Console) enter(w http.ResponseWriter, r *http.Request) {
 	default:
 		v.finish(entrance(v.caller.Tenants))
 	}
-}
-
-// relayed are the routes of the API that a page can link to.
-var relayed = regexp.MustCompile(`^(sessions/\w+/(terminal|files|files/archive|processes/\w+/recording)|` +
-	`(artifacts|events)/\w+/content|approvals/\w+/body|evidence/export|events/export|usage/csv)$`)
-
-// relay passes a download or a terminal on to the API, which never takes a cookie itself.
-func (v *visit) relay() templ.Component {
-	path, query := v.r.PathValue("path"), v.r.URL.Query()
-	if v.err = v.requireToken(query.Get("csrf")); v.err == nil && !relayed.MatchString(path) {
-		v.err = problem.NotFound("page")
-	}
-	if v.err == nil {
-		query.Del("csrf")
-		call := v.r.Clone(v.ctx)
-		call.URL = &url.URL{Path: "/v1/" + path, RawQuery: query.Encode()}
-		call.Header.Set("Authorization", "Bearer "+v.signIn)
-		call.Header.Set(sdk.TenantHeader, v.caller.TenantID)
-		v.API.ServeHTTP(v.w, call)
-	}
-	return nil
 }

@@ -105,6 +105,9 @@ func (v *visit) savePolicy() templ.Component {
 
 // lint shows faults as its result, since a document is invalid while it is being typed.
 func (v *visit) lint() templ.Component {
+	if !v.ok(v.caller.Require(sdk.ActionPoliciesRead)) {
+		return nil
+	}
 	_, err := policy.Parse("policy", v.source())
 	if faults, invalid := errors.AsType[policy.Faults](err); invalid {
 		return faultList(faults)
@@ -113,6 +116,9 @@ func (v *visit) lint() templ.Component {
 }
 
 func (v *visit) tryRequest() templ.Component {
+	if !v.ok(v.caller.Require(sdk.ActionPoliciesRead)) {
+		return nil
+	}
 	parsed, errPolicy := tenants.Parse("policy", v.source())
 	request, err := policy.ParseRequest(v.field("request"))
 	if err != nil {

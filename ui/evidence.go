@@ -33,7 +33,19 @@ func (v *visit) recordFilter() sdk.RecordFilter {
 }
 
 func (v *visit) evidence() templ.Component {
-	return v.evidencePage(got(v.Audit.Search(v.ctx, v.caller, v.recordFilter(), v.paging()))(v), got(v.Audit.Checkpoint(v.ctx, v.caller))(v))
+	page := got(v.Audit.Search(v.ctx, v.caller, v.recordFilter(), v.paging()))(v)
+	if v.partial() {
+		return v.foundRows(page)
+	}
+	return v.evidencePage(page, got(v.Audit.Checkpoint(v.ctx, v.caller))(v))
+}
+
+// further is the address of this search's next step, after it has found so many.
+func (v *visit) further(cursor string, found int64) string {
+	values := v.r.URL.Query()
+	values.Set("cursor", cursor)
+	values.Set("found", strconv.FormatInt(found, 10))
+	return v.to("evidence") + "?" + values.Encode()
 }
 
 // exportOfSearch is the address of all that the search finds.

@@ -3,18 +3,26 @@ package ui
 import (
 	"cmp"
 	"path"
+	"slices"
+	"strings"
 
 	"github.com/a-h/templ"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
 
+const maxName, maxPath = 255, 4096
+
 func (v *visit) files() templ.Component {
 	s := v.session()
 	// Not field: a name may end in a space.
 	directory := path.Clean("/" + cmp.Or(v.r.FormValue("path"), "/home/user"))
+	if v.ok(v.caller.Require(sdk.ActionFilesRead)) && len(directory) > maxPath {
+		v.ok(problem.Invalid("path", "is over %d bytes", maxPath))
+	}
 	if v.err != nil || s.State != sdk.StateRunning {
 		return v.filesPage(s, directory, nil, nil)
 	}
@@ -22,15 +30,19 @@ func (v *visit) files() templ.Component {
 	if err != nil {
 		return v.filesPage(s, directory, nil, v.Explain(v.ctx, err))
 	}
+	// Only a guest that lies reports these, and their links would lead elsewhere.
+	page.Items = slices.DeleteFunc(page.Items, func(file sdk.FileInfo) bool {
+		return len(file.Name) > maxName || len(file.LinkTarget) > maxPath || file.Name == ".." || strings.Contains(file.Name, "/")
+	})
 	return v.filesPage(s, directory, page, nil)
 }
 
-// ancestors returns the path of each directory from the root down to this one.
-func ancestors(directory string) []string {
-	if directory == "/" {
-		return []string{"/"}
+// ancestors returns the paths of the root and of the last few directories down to this one.
+func ancestors(directory string) (paths []string) {
+	for ; directory != "/" && len(paths) < 12; directory = path.Dir(directory) {
+		paths = slices.Insert(paths, 0, directory)
 	}
-	return append(ancestors(path.Dir(directory)), directory)
+	return slices.Insert(paths, 0, "/")
 }
 
 func (v *visit) keepArtifact() templ.Component {

@@ -52,7 +52,7 @@ func actor(a *sdk.Actor) string {
 
 func figure[Number int | int64 | float64](n Number) string {
 	whole, fraction, _ := strings.Cut(strconv.FormatFloat(math.Round(float64(n)*100)/100, 'f', -1, 64), ".")
-	for i := len(whole) - 3; i > 0; i -= 3 {
+	for i := len(whole) - 3; i > 0 && whole[i-1] != '-'; i -= 3 {
 		whole = whole[:i] + "," + whole[i:]
 	}
 	return strings.TrimSuffix(whole+"."+fraction, ".")
@@ -93,10 +93,26 @@ func joined(items []string, none string) string { return cmp.Or(strings.Join(ite
 func indented(source []byte) string {
 	var out bytes.Buffer
 	// Deep nesting would grow with its square.
-	if bytes.Count(source, []byte("["))+bytes.Count(source, []byte("{")) > 1000 || json.Indent(&out, source, "", "  ") != nil {
+	if nestsBeyond(source, 12) || json.Indent(&out, source, "", "  ") != nil {
 		return string(source)
 	}
 	return out.String()
+}
+
+func nestsBeyond(source []byte, most int) bool {
+	decoder := json.NewDecoder(bytes.NewReader(source))
+	decoder.UseNumber()
+	for depth := 0; depth <= most; {
+		switch token, err := decoder.Token(); {
+		case err != nil:
+			return false
+		case token == json.Delim('[') || token == json.Delim('{'):
+			depth++
+		case token == json.Delim(']') || token == json.Delim('}'):
+			depth--
+		}
+	}
+	return true
 }
 
 var tones = func() map[string]string {

@@ -2,16 +2,22 @@ package ui
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
 func (v *visit) field(name string) string { return strings.TrimSpace(v.r.FormValue(name)) }
@@ -65,4 +71,34 @@ func linesOf(typed string) []string {
 		}
 	}
 	return lines
+}
+
+func fingerprint(stored any) string {
+	encoded, _ := json.Marshal(stored) // it is plain data
+	return ids.Hash(string(encoded))
+}
+
+// unchanged keeps an old page from undoing someone's change, and a form for something new from replacing what exists.
+// What does not exist is its zero value.
+func (v *visit) unchanged(stored any) bool {
+	switch base := v.field("base"); base {
+	case fingerprint(stored):
+	case fingerprint(reflect.Zero(reflect.TypeOf(stored)).Interface()):
+		v.ok(problem.New(sdk.CodeConflict, "this already exists; reload the page, and change it from there"))
+	default:
+		v.ok(problem.New(sdk.CodeConflict, "this has been changed since the page was opened; reload it"))
+	}
+	return v.err == nil
+}
+
+// find goes through a whole list, and returns the zero value if nothing matches.
+func find[Item any](v *visit, list func(context.Context, *tenants.Caller, store.Paging) (*sdk.Page[Item], error), matches func(Item) bool) (none Item) {
+	for paging := everything; ; {
+		page := got(list(v.ctx, v.caller, paging))(v)
+		if i := slices.IndexFunc(page.Items, matches); i >= 0 {
+			return page.Items[i]
+		} else if paging.Cursor = page.NextCursor; paging.Cursor == "" {
+			return none
+		}
+	}
 }

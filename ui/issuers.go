@@ -41,7 +41,7 @@ func (v *visit) putIssuer() templ.Component {
 			settings.Rules = append(settings.Rules, rule)
 		}
 	}
-	if v.valid(settings) {
+	if v.valid(settings) && v.unchanged(find(v, v.Tenants.ListIssuers, func(i sdk.Issuer) bool { return i.Name == v.field("name") })) {
 		got(v.Tenants.PutIssuer(v.ctx, v.caller, v.field("name"), settings))(v)
 	}
 	return v.then("issuers")

@@ -2,6 +2,7 @@ package ui
 
 import (
 	"math"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -19,9 +20,9 @@ func (v *visit) killScopes() []string {
 	case v.tenant == "":
 		return []string{sdk.KillTenant, "A tenant, by name", sdk.KillPool, "A pool, by name", sdk.KillEverything, "Everything, in every tenant"}
 	case v.can(sdk.ActionKillsWrite):
-		return slices.Concat([]string{sdk.KillTenant, "Everything in " + v.tenantName()}, own, []string{
+		return slices.Concat(own, []string{
 			sdk.KillIdentity, "A service account or a member", sdk.KillCustomer, "A customer", sdk.KillSecret, "All that uses a secret",
-			sdk.KillPolicy, "All under a policy", sdk.KillImage, "All on an image, by digest",
+			sdk.KillPolicy, "All under a policy", sdk.KillImage, "All on an image, by digest", sdk.KillTenant, "Everything in " + v.tenantName(),
 		})
 	case v.can(sdk.ActionTasksWrite):
 		return own
@@ -41,9 +42,9 @@ func (v *visit) kills() templ.Component {
 
 func (v *visit) killRequest() sdk.KillRequest {
 	request := sdk.KillRequest{Scope: v.field("scope"), Target: v.field("target"), KillOrder: sdk.KillOrder{Reason: v.field("reason"), Mode: v.field("mode")}}
-	if request.Scope == sdk.KillEverything || (request.Scope == sdk.KillTenant && v.tenant != "") {
-		request.Target = ""
-	} else if request.Target == "" && v.tenant == "" {
+	if whole := request.Scope == sdk.KillEverything || (request.Scope == sdk.KillTenant && v.tenant != ""); whole && request.Target != "" {
+		v.ok(problem.Invalid("target", "must be empty to kill everything"))
+	} else if !whole && request.Target == "" {
 		v.ok(problem.Invalid("target", "is required for a %s", request.Scope))
 	}
 	v.valid(request)
@@ -59,11 +60,15 @@ func (v *visit) previewKill() templ.Component {
 		reach = got(v.Sessions.PreviewKill(v.ctx, v.caller, request))(v)
 	}
 	// A target that is half typed is no refusal.
-	if failed := v.err; failed != nil {
-		v.err = nil
-		return hint(either(v.field("target") == "", "Name a target to see what would be hit.", v.Explain(v.ctx, failed).Detail))
+	failed := v.err
+	if v.err = nil; failed == nil {
+		return v.killPreview(request, reach)
 	}
-	return v.killPreview(request, reach.Sessions)
+	refusal := v.Explain(v.ctx, failed)
+	if refusal.Status >= http.StatusInternalServerError {
+		return v.killPreview(request, nil) // the switch does not depend on its preview
+	}
+	return hint(either(v.field("target") == "", "Name a target to see what would be hit.", refusal.Detail))
 }
 
 func (v *visit) kill() templ.Component {

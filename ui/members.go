@@ -1,6 +1,8 @@
 package ui
 
 import (
+	"slices"
+
 	"github.com/a-h/templ"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -19,10 +21,12 @@ func (v *visit) invitations() []sdk.Invitation {
 // changeMember sets roles last, as a person may be giving up the right to do this.
 func (v *visit) changeMember() templ.Component {
 	change, groups := sdk.MemberChange{Roles: v.checked("roles")}, sdk.GroupChange{Groups: linesOf(v.field("groups"))}
-	if v.valid(change) && v.valid(groups) {
-		if got(v.Tenants.SetGroups(v.ctx, v.caller, v.id(), groups))(v); v.err == nil {
-			got(v.Tenants.SetRoles(v.ctx, v.caller, v.id(), change.Roles))(v)
-		}
+	m := find(v, v.Tenants.ListMembers, func(m sdk.Member) bool { return m.ID == v.id() })
+	if v.valid(change) && v.valid(groups) && v.unchanged([][]string{m.Roles, m.Groups}) && !slices.Equal(groups.Groups, m.Groups) {
+		got(v.Tenants.SetGroups(v.ctx, v.caller, v.id(), groups))(v)
+	}
+	if v.err == nil {
+		got(v.Tenants.SetRoles(v.ctx, v.caller, v.id(), change.Roles))(v)
 	}
 	return v.then("members")
 }

@@ -66,7 +66,11 @@ type status struct {
 
 const mostCounted = 99
 
-func count[Item any](page *sdk.Page[Item]) string {
+// count fails no page, least of all the one with the kill switch.
+func count[Item any](page *sdk.Page[Item], err error) string {
+	if err != nil {
+		return "?"
+	}
 	return either(len(page.Items) == 0, "", figure(len(page.Items))+either(page.NextCursor == "", "", "+"))
 }
 
@@ -76,10 +80,10 @@ func (v *visit) currentStatus() status {
 		now.latched = got(v.Sessions.ListKills(v.ctx, v.caller, sdk.KillFilter{Latched: true, Platform: v.tenant == ""}, some))(v).Items
 	}
 	if v.can(sdk.ActionSessionsRead) {
-		now.counts["approvals"] = count(got(v.Sessions.Approvals.List(v.ctx, v.caller, sdk.ApprovalFilter{State: sdk.ApprovalPending}, some))(v))
+		now.counts["approvals"] = count(v.Sessions.Approvals.List(v.ctx, v.caller, sdk.ApprovalFilter{State: sdk.ApprovalPending}, some))
 	}
 	if v.can(sdk.ActionEvidenceRead) {
-		now.counts["findings"] = count(got(v.Audit.PeekFindings(v.ctx, v.caller, sdk.FindingFilter{State: "open"}, some))(v))
+		now.counts["findings"] = count(v.Audit.PeekFindings(v.ctx, v.caller, sdk.FindingFilter{State: "open"}, some))
 	}
 	return now
 }

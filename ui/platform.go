@@ -26,6 +26,7 @@ func (v *visit) changeTenant() templ.Component {
 	change := sdk.TenantChange{State: v.field("state")}
 	if change.State == "" {
 		change.Quota = new(v.quota())
+		v.unchanged(got(v.Tenants.GetTenant(v.ctx, v.caller, v.id()))(v).Quota)
 	}
 	if v.valid(change) {
 		got(v.Sessions.ChangeTenant(v.ctx, v.caller, v.id(), change))(v)

@@ -21,6 +21,9 @@ func (v *visit) deletePolicy() templ.Component {
 }
 
 func (v *visit) saveCeiling() templ.Component {
+	if !v.unchanged(ownCeiling(got(v.Tenants.ListCeilings(v.ctx, v.caller, everything))(v).Items)) {
+		return nil
+	}
 	return v.applied(got(v.Sessions.PutCeiling(v.ctx, v.caller, v.source()))(v).Rollout)
 }
 

@@ -18,7 +18,8 @@ func (v *visit) putSecret() templ.Component {
 	request := sdk.SecretRequest{Value: v.field("value"), SecretSettings: sdk.SecretSettings{
 		Kind: v.field("kind"), Hosts: v.words("hosts"), Header: v.field("header"), Audience: v.field("audience"), AllowOtherCredentials: v.field("others") != "",
 	}}
-	if !v.valid(request) {
+	stored := find(v, v.Tenants.ListSecrets, func(s sdk.Secret) bool { return s.Name == v.field("name") })
+	if !v.valid(request) || !v.unchanged(stored) {
 		return nil
 	}
 	return v.applied(got(v.Sessions.PutSecret(v.ctx, v.caller, v.field("name"), request))(v).Rollout, "secrets")

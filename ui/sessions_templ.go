@@ -818,9 +818,21 @@ func (v *visit) controlsPage(s *sdk.Session, c controls) templ.Component {
 					}()
 				}
 				ctx = templ.InitializeContext(ctx)
-				templ_7745c5c3_Err = facts("Template", s.Template, "Image", s.Image, "gVisor", c.envelope.GVisor, "Flags", joined(c.envelope.RuntimeFlags, ""), "Worker", c.envelope.WorkerID,
+				templ_7745c5c3_Err = facts("Template", s.Template, "Image", s.Image, "gVisor", c.envelope.GVisor, "Worker", c.envelope.WorkerID,
 					"Limits", plural(s.CPUs, "CPU")+", "+size(s.MemoryMiB<<20)+" of memory, "+size(s.DiskMiB<<20)+" of disk, "+figure(s.Processes)+" processes",
 					"Root", either(s.Sandbox.Root, "allowed", "not allowed"), "Writable", joined(s.Sandbox.Writable, "wherever its user may"), "Ended with", s.EndDetail).Render(ctx, templ_7745c5c3_Buffer)
+				if templ_7745c5c3_Err != nil {
+					return templ_7745c5c3_Err
+				}
+				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 48, "<details class=\"fold\"><summary>gVisor's flags</summary>")
+				if templ_7745c5c3_Err != nil {
+					return templ_7745c5c3_Err
+				}
+				templ_7745c5c3_Err = code(strings.Join(c.envelope.RuntimeFlags, "\n")).Render(ctx, templ_7745c5c3_Buffer)
+				if templ_7745c5c3_Err != nil {
+					return templ_7745c5c3_Err
+				}
+				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 49, "</details>")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
@@ -842,7 +854,7 @@ func (v *visit) controlsPage(s *sdk.Session, c controls) templ.Component {
 					}()
 				}
 				ctx = templ.InitializeContext(ctx)
-				templ_7745c5c3_Err = facts("ID", s.TaskID, "Owner", s.OwnerID, "Customer", s.Customer, "Deadline", moment(c.task.Deadline), "Marks", joined(c.task.Marks, "none"),
+				templ_7745c5c3_Err = facts("ID", s.TaskID, "Owner", v.nameOf(s.OwnerID), "Customer", s.Customer, "Deadline", moment(c.task.Deadline), "Marks", joined(c.task.Marks, "none"),
 					"Secrets", joined(s.Secrets, "none"), "Labels", joined(assignments(s.Labels), ""),
 					"Rules", either(s.EndedAt != nil, "", either(s.RulesApplied, "confirmed by the worker", "a change is NOT confirmed by the worker yet"))).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
@@ -854,7 +866,7 @@ func (v *visit) controlsPage(s *sdk.Session, c controls) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 48, "</div>")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 50, "</div>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -882,7 +894,7 @@ func (v *visit) controlsPage(s *sdk.Session, c controls) templ.Component {
 					return templ_7745c5c3_Err
 				}
 			}
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 49, " <div class=\"tools\">")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 51, " <div class=\"tools\">")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -896,7 +908,7 @@ func (v *visit) controlsPage(s *sdk.Session, c controls) templ.Component {
 					return templ_7745c5c3_Err
 				}
 			}
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 50, "</div>")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 52, "</div>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -66,7 +66,11 @@ func (v *visit) usage() templ.Component {
 }
 
 func (v *visit) setQuota() templ.Component {
-	if request := (sdk.QuotaRequest{Scope: v.field("scope"), Subject: v.field("subject"), Quota: v.quota()}); v.valid(request) {
+	request := sdk.QuotaRequest{Scope: v.field("scope"), Subject: v.field("subject"), Quota: v.quota()}
+	if v.valid(request) && request.Scope == sdk.ScopeAccount {
+		request.Subject = got(v.Tenants.GetAccount(v.ctx, v.caller, request.Subject))(v).ID
+	}
+	if v.unchanged(find(v, v.Sessions.ListQuotas, func(q sdk.QuotaStatus) bool { return q.Scope == request.Scope && q.Subject == request.Subject }).Quota) {
 		v.ok(v.Tenants.SetQuota(v.ctx, v.caller, request))
 	}
 	return v.then("usage")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -32,6 +33,8 @@ type visit struct {
 	admitted bool
 	// err is the first failure. It is shown in place of the page.
 	err error
+	// noted is whether the API has recorded that failure already.
+	noted bool
 }
 
 func (v *visit) ok(err error) bool {
@@ -52,6 +55,12 @@ func (v *visit) partial() bool          { return v.r.Header.Get("HX-Request") !=
 func (v *visit) id() string             { return v.r.PathValue("id") }
 func (v *visit) paging() store.Paging {
 	return store.Paging{Cursor: v.field("cursor"), Limit: pageSize}
+}
+
+// nameOf falls back on the ID, for an identity that is gone.
+func (v *visit) nameOf(identityID string) string {
+	name, _ := v.Tenants.IdentityName(v.ctx, v.caller, identityID)
+	return line(cmp.Or(name, identityID))
 }
 
 var everything = store.Paging{Limit: store.MaxPage}
@@ -84,11 +93,6 @@ func (v *visit) here(name, value string) string {
 		values.Set(name, value)
 	}
 	return strings.TrimSuffix(v.r.URL.EscapedPath()+"?"+values.Encode(), "?")
-}
-
-// api returns the address of a download or a terminal.
-func (v *visit) api(path string, pairs ...string) string {
-	return v.to("api") + "/" + path + query(append(pairs, "csrf", v.token())...)
 }
 
 func (v *visit) setPolicy(script, style string) {
@@ -145,10 +149,17 @@ func (v *visit) finish(shown templ.Component) {
 }
 
 func (v *visit) noteRefusal(refusal *sdk.Problem) {
-	if v.admitted && v.tenant != "" && (v.r.Method == http.MethodPost || !v.partial()) {
-		v.Audit.NoteRefusal(v.ctx, audit.Call{
-			TenantID: v.caller.TenantID, Actor: v.caller.Actor(), Method: v.r.Method, Path: v.r.URL.EscapedPath(), Passive: v.r.Method == http.MethodGet,
-		}, refusal)
+	call := audit.Call{Method: v.r.Method, Path: v.r.URL.EscapedPath(), Passive: v.r.Method == http.MethodGet}
+	if strings.Contains(v.r.Pattern, "/sessions/{id}") {
+		call.SessionID = v.id()
+	}
+	if known, ok := errors.AsType[tenants.Rejection](v.err); ok {
+		call.TenantID, call.Actor = known.TenantID, known.Actor
+	} else if v.admitted && v.tenant != "" {
+		call.TenantID, call.Actor = v.caller.TenantID, v.caller.Actor()
+	}
+	if !v.noted {
+		v.Audit.NoteRefusal(v.ctx, call, refusal)
 	}
 }
 

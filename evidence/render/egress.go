@@ -65,7 +65,7 @@ func describeEgress(record sdk.Record) string {
 	case d.Decision.WouldDeny:
 		return d.Request.String() + ": only in audit mode: " + d.Decision.Reason
 	case d.Decision.Effect != policy.Allow:
-		return d.Request.String() + ": " + d.Decision.Reason
+		return d.Request.String() + ": " + strings.Replace(d.Decision.Reason, " "+d.Request.String(), " it", 1)
 	case d.Secret != "":
 		return fmt.Sprintf("%s [rule %s, %s level, secret %s]", d.Request, d.Decision.Rule, d.Decision.Level, d.Secret)
 	default:

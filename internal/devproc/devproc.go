@@ -138,7 +138,7 @@ func (d *Dev) Remove() error {
 func (d *Dev) WrapRunsc(script string) error {
 	built, dir := d.Layout().Runtime, filepath.Join(d.Dir, "runtime")
 	err := os.Mkdir(dir, 0o755)
-	for _, path := range []string{built.Guest(), built.Shim(), built.BaseImage(), filepath.Join(filepath.Dir(built.Runsc()), "gvisor-bin")} {
+	for _, path := range []string{built.Guest(), built.Shim(), built.BaseImage(), built.Runsc() + ".version", filepath.Join(filepath.Dir(built.Runsc()), "gvisor-bin")} {
 		err = errors.Join(err, os.Symlink(path, filepath.Join(dir, filepath.Base(path))))
 	}
 	return errors.Join(err, os.WriteFile(filepath.Join(dir, "runsc"), []byte(script), 0o755))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -31,15 +32,29 @@ func Clip(s string, limit int) string {
 	return string(WholeRunes([]byte(s[:limit])))
 }
 
+// Abridge is Clip with a mark where it cut.
+func Abridge(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	return Clip(s, limit) + "…"
+}
+
+// shows is false also for the letters and marks that are drawn as nothing, in which data could hide.
+func shows(r rune) bool {
+	const blankBraille = '\u2800'
+	return strconv.IsPrint(r) && (r < utf8.RuneSelf || (r != blankBraille && !unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)))
+}
+
 // Visible escapes what a terminal would act on instead of showing: control codes
 // and changes of direction. Much of what is printed was written by a workload.
 func Visible(s string) string {
 	var shown strings.Builder
 	for _, r := range strings.ToValidUTF8(s, "\ufffd") {
-		if strconv.IsPrint(r) {
+		if shows(r) {
 			shown.WriteRune(r)
 		} else {
-			shown.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+			shown.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		}
 	}
 	return shown.String()
@@ -50,7 +65,7 @@ func VisibleLines(s string) string {
 	var shown strings.Builder
 	shown.Grow(len(s))
 	for _, r := range s {
-		if r == '\n' || r == '\t' || strconv.IsPrint(r) {
+		if r == '\n' || r == '\t' || shows(r) {
 			shown.WriteRune(r)
 		} else {
 			shown.WriteString(Visible(string(r)))
@@ -64,7 +79,7 @@ func VisibleLines(s string) string {
 func VisibleJSON(encoded []byte) []byte {
 	shown := make([]byte, 0, len(encoded))
 	for _, r := range string(encoded) {
-		if r < 0x7f || strconv.IsPrint(r) {
+		if r < 0x7f || shows(r) {
 			shown = utf8.AppendRune(shown, r)
 			continue
 		}
