@@ -30,6 +30,7 @@ linters:
           deny:
             - &server {pkg: github.com/bulkhead-sandbox/bulkhead/server, desc: a higher layer}
             - &ui {pkg: github.com/bulkhead-sandbox/bulkhead/ui, desc: a higher layer}
+            - &assurance {pkg: github.com/bulkhead-sandbox/bulkhead/assurance, desc: a higher layer}
             - &audit {pkg: github.com/bulkhead-sandbox/bulkhead/audit, desc: a higher layer}
             - &sessions {pkg: github.com/bulkhead-sandbox/bulkhead/sessions, desc: a higher layer}
             - &approvals {pkg: github.com/bulkhead-sandbox/bulkhead/approvals, desc: a higher layer}
@@ -39,7 +40,7 @@ linters:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/store, desc: only the server has a database}
             - {pkg: github.com/bulkhead-sandbox/bulkhead/migrations, desc: only the server has a database}
         only-through-wire:
-          files: ["**/server/**", "**/ui/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/approvals/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
+          files: ["**/server/**", "**/ui/**", "**/assurance/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/approvals/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/workers, desc: workers are reached through wire}
         guest:
@@ -53,24 +54,27 @@ linters:
         ui:
           files: ["**/ui/**"]
           deny: [*server]
+        assurance:
+          files: ["**/assurance/**"]
+          deny: [*server, *ui]
         audit:
           files: ["**/audit/**"]
-          deny: [*server, *ui]
+          deny: [*server, *ui, *assurance]
         sessions:
           files: ["**/sessions/**"]
-          deny: [*server, *ui, *audit]
+          deny: [*server, *ui, *assurance, *audit]
         approvals:
           files: ["**/approvals/**"]
-          deny: [*server, *ui, *audit, *sessions]
+          deny: [*server, *ui, *assurance, *audit, *sessions]
         scheduler:
           files: ["**/scheduler/**"]
-          deny: [*server, *ui, *audit, *sessions, *approvals]
+          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals]
         tenants:
           files: ["**/tenants/**"]
-          deny: [*server, *ui, *audit, *sessions, *approvals, *scheduler]
+          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals, *scheduler]
         evidence:
           files: ["**/evidence/**"]
-          deny: [*server, *ui, *audit, *sessions, *approvals, *scheduler, *tenants]
+          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals, *scheduler, *tenants]
         store:
           files: ["**/store/**"]
-          deny: [*server, *ui, *audit, *sessions, *approvals, *scheduler, *tenants, *evidence]
+          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals, *scheduler, *tenants, *evidence]

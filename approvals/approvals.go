@@ -33,6 +33,8 @@ type Service struct {
 	Tenants *tenants.Service
 	// Footing is the session layer's.
 	Footing func(tx *store.Tx, sessionID string) (Footing, error)
+	// Excepted is told when an exception to a release gate has been approved.
+	Excepted func(tx *store.Tx, approvalID string) error
 
 	mu sync.Mutex
 	// changed closes when one of a task's approvals does.
@@ -64,6 +66,8 @@ type Subject struct {
 	SessionID, Purpose string
 	// Basis is empty if no change of policy can void it.
 	Basis string
+	// Drill is set in an assurance run, which releases nothing but to a canary.
+	Drill bool
 }
 
 var (
@@ -98,6 +102,7 @@ func (s *Service) show(tx *store.Tx, a *approval) (*sdk.Approval, error) {
 func (a *approval) draft(kind string, actor *sdk.Actor, detail any) evidence.Draft {
 	draft := evidence.NewDraft(kind, sdk.OutcomeSucceeded, detail)
 	draft.SessionID, draft.TaskID, draft.Purpose, draft.Customer, draft.Actor = a.SessionID, a.TaskID, a.Purpose, a.Customer, actor
+	draft.Drill = a.Drill
 	return draft
 }
 

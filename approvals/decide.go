@@ -68,6 +68,8 @@ func (a *approval) gatesFor(tx *store.Tx, person *tenants.Decider) (gates []int,
 	var why string
 	for i, gate := range a.Gates {
 		switch {
+		case a.Drill:
+			why = "this is part of an assurance run, which decides it by itself"
 		case person.RelayedBy != "" && (!person.IsCustomer(a.Customer) || !slices.Contains(relayable, a.Kind)):
 			why = "a relayed decision counts only for a request, command, download or question of the person's own customer"
 		case person.ID == a.AskerID:
@@ -137,6 +139,9 @@ func (s *Service) grant(tx *store.Tx, a *approval) (err error) {
 	if a.Kind == sdk.KindQuestion {
 		a.close(sdk.ApprovalAnswered, a.Votes[len(a.Votes)-1].Reason)
 		return nil
+	} else if a.Kind == sdk.KindException {
+		a.close(sdk.ApprovalConsumed, "")
+		return s.Excepted(tx, a.ID)
 	}
 	a.State, a.ExpiresAt = sdk.ApprovalApproved, store.Now().Add(releaseWindow)
 	if !slices.ContainsFunc(a.Votes, func(vote sdk.Vote) bool { return vote.Grant != sdk.GrantStanding }) {

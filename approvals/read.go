@@ -52,7 +52,7 @@ func (s *Service) List(ctx context.Context, caller *tenants.Caller, filter sdk.A
 		return store.PageOf(tx, paging, func(a *approval) (string, *sdk.Approval, error) {
 			shown, err := s.showTo(tx, caller, a)
 			return a.ID, shown, err
-		}, visibleTo(caller, brief,
+		}, visibleTo(caller, brief, store.If(filter.SessionID+filter.TaskID == "", store.Where("NOT drill")),
 			store.If(filter.State == "open" || filter.State == sdk.ApprovalPending, isOpen),
 			store.If(filter.State != "" && filter.State != "open", store.Where("state = ?", filter.State)),
 			store.If(filter.SessionID != "", store.Where("session_id = ?", filter.SessionID)), store.If(filter.TaskID != "", inTask(filter.TaskID)),

@@ -58,6 +58,18 @@ func (s *Service) ask(tx *store.Tx, w *Wanted) (*approval, error) {
 	return s.merge(tx, w, found)
 }
 
+// AskIn is Ask within a transaction that has locked the tenant. It returns the approval's ID.
+func (s *Service) AskIn(tx *store.Tx, w *Wanted) (string, error) {
+	a, err := s.ask(tx, w)
+	return cmp.Or(a, &approval{}).ID, err
+}
+
+// IsOpen reports whether an approval can still be decided.
+func IsOpen(tx *store.Tx, id string) (bool, error) {
+	open, err := store.Count[approval](tx, store.ByID(id), isOpen)
+	return open > 0, err
+}
+
 // Ask puts something to people, and releases nothing.
 func (s *Service) Ask(ctx context.Context, w *Wanted) (*sdk.Approval, error) {
 	return store.Commit(ctx, s.Tenants.DB, w.Asker.Scope(), func(tx *store.Tx) (*sdk.Approval, error) {

@@ -43,7 +43,7 @@ func (s *Service) eachDecision(ctx context.Context, caller *tenants.Caller, traf
 		under := traffic.Policy == "" || slices.ContainsFunc(decided.Layers, func(label string) bool {
 			return label == traffic.Policy || strings.HasPrefix(label, traffic.Policy+"@")
 		})
-		if under && decided.ByPolicy() {
+		if under && decided.ByPolicy() && !found.Drill {
 			visit(found.Record, decided)
 		}
 	}

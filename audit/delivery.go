@@ -103,6 +103,9 @@ func (s *Service) sendNext(ctx context.Context, hook *webhook) (more bool, err e
 	}
 	var data []any
 	for _, record := range found.Records {
+		if record.Drill {
+			continue // it must page nobody
+		}
 		shown := show(record)
 		if len(shown.Detail) > largestDetail {
 			shown.Detail = fmt.Appendf(nil, `{"omitted_bytes":%d}`, len(shown.Detail))

@@ -21,7 +21,7 @@ const (
 )
 
 // denials are the codes that say a caller was not let in. Any other is a failure.
-var denials = []string{sdk.CodeUnauthenticated, sdk.CodeForbidden, sdk.CodeTenantSuspended, sdk.CodeQuotaExceeded, sdk.CodeNotFound}
+var denials = []string{sdk.CodeUnauthenticated, sdk.CodeForbidden, sdk.CodeTenantSuspended, sdk.CodeQuotaExceeded, sdk.CodeNotFound, sdk.CodeNotAssured}
 
 // Call is a call that was refused.
 type Call struct {

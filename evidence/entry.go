@@ -16,7 +16,8 @@ import (
 // entry is a draft with all the work done that does not need its place in the
 // tree. That keeps the sequencer, which only one can be, short.
 type entry struct {
-	happened, count                            int64
+	// drill is 1 or 0.
+	happened, count, drill                     int64
 	kind, source, outcome                      string
 	sessionID, taskID, actorID                 string
 	destination, secret, policy, image, blobID string
@@ -37,14 +38,14 @@ func newEntry(d Draft) (entry, error) {
 		hits = append(hits, rule.Name)
 	}
 	return entry{
-		happened: d.Time.UnixMicro(), count: d.Count, kind: d.Type, source: d.Source, outcome: d.Outcome,
+		happened: d.Time.UnixMicro(), count: d.Count, drill: map[bool]int64{true: 1}[d.Drill], kind: d.Type, source: d.Source, outcome: d.Outcome,
 		sessionID: d.SessionID, taskID: d.TaskID, actorID: cmp.Or(d.Actor, &sdk.Actor{}).ID,
 		destination: d.Destination, secret: d.Secret, policy: d.Policy, image: d.Image, blobID: d.BlobID,
 		hits: strings.Join(hits, " "), fields: string(fields), payload: string(payload), inline: string(d.Inline),
 	}, err
 }
 
-// texts is the order in which an entry is stored, after its two numbers.
+// texts is the order in which an entry is stored, after its numbers.
 func (e *entry) texts() [15]*string {
 	return [...]*string{
 		&e.kind, &e.source, &e.outcome, &e.sessionID, &e.taskID, &e.actorID, &e.destination, &e.secret, &e.policy, &e.image, &e.blobID,
@@ -53,7 +54,9 @@ func (e *entry) texts() [15]*string {
 }
 
 func (e *entry) append(buffer []byte) []byte {
-	buffer = protowire.AppendVarint(protowire.AppendVarint(buffer, uint64(e.happened)), uint64(e.count))
+	for _, number := range []int64{e.happened, e.count, e.drill} {
+		buffer = protowire.AppendVarint(buffer, uint64(number))
+	}
 	for _, text := range e.texts() {
 		buffer = protowire.AppendString(buffer, *text)
 	}
@@ -64,7 +67,7 @@ func (e *entry) append(buffer []byte) []byte {
 func decodeEntries(encoded []byte) (entries []entry) {
 	for len(encoded) > 0 {
 		var e entry
-		for _, number := range []*int64{&e.happened, &e.count} {
+		for _, number := range []*int64{&e.happened, &e.count, &e.drill} {
 			value, n := protowire.ConsumeVarint(encoded)
 			*number, encoded = int64(value), encoded[max(n, 0):]
 		}

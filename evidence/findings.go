@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -29,13 +30,14 @@ type finding struct {
 	AcknowledgedBy, Note             string
 	// Unjudged is set from each hit until the session's policy has been asked whether to kill.
 	Unjudged bool
+	Drill    bool
 }
 
 // View implements store.Listed.
 func (f finding) View() (string, sdk.Finding) {
 	return f.ID, sdk.Finding{
 		ID: f.ID, Rule: f.Rule, Title: f.Title, Severity: f.Severity, Technique: f.Technique, SessionID: f.SessionID, TaskID: f.TaskID,
-		Count: f.Count, FirstIndex: f.FirstIndex, LastIndex: f.LastIndex, CreatedAt: f.CreatedAt,
+		Drill: f.Drill, Count: f.Count, FirstIndex: f.FirstIndex, LastIndex: f.LastIndex, CreatedAt: f.CreatedAt,
 		AcknowledgedAt: f.AcknowledgedAt, AcknowledgedBy: f.AcknowledgedBy, Note: f.Note,
 	}
 }
@@ -49,11 +51,11 @@ func (e *entry) subject() string { return cmp.Or(e.sessionID, e.actorID) }
 func raiseFindings(tx *store.Tx, written []entry) (raised []Draft, err error) {
 	hits, lastDenial := map[[2]string]*finding{}, map[string]*entry{}
 	hit := func(rule detect.Rule, e *entry) {
-		key := [2]string{e.subject(), rule.Name}
+		key := [2]string{e.subject(), fmt.Sprint(rule.Name, e.drill)}
 		if hits[key] == nil {
 			hits[key] = &finding{
 				ID: ids.New("fnd"), Subject: key[0], SessionID: e.sessionID, TaskID: e.taskID, CreatedAt: store.Now(),
-				Rule: rule.Name, Severity: rule.Severity, Technique: rule.Technique, Title: rule.Title, FirstIndex: e.index, Unjudged: e.sessionID != "",
+				Rule: rule.Name, Severity: rule.Severity, Technique: rule.Technique, Title: rule.Title, FirstIndex: e.index, Unjudged: e.sessionID != "", Drill: e.drill == 1,
 			}
 		}
 		hits[key].Count += max(e.count, 1)
@@ -77,10 +79,10 @@ func raiseFindings(tx *store.Tx, written []entry) (raised []Draft, err error) {
 	}
 	for _, fresh := range slices.SortedFunc(maps.Values(hits), func(a, b *finding) int { return cmp.Compare(a.ID, b.ID) }) {
 		known, failed := store.Change[finding](tx, store.Set{"count": store.Expr("count + ?", fresh.Count), "last_index": fresh.LastIndex, "unjudged": fresh.Unjudged},
-			store.Where("subject = ? AND rule = ?", fresh.Subject, fresh.Rule), isOpen)
+			store.Where("subject = ? AND rule = ? AND drill = ?", fresh.Subject, fresh.Rule, fresh.Drill), isOpen)
 		if failed == nil && known == 0 {
 			draft := NewDraft(sdk.RecordFinding, sdk.OutcomeSucceeded, store.ItemOf(fresh))
-			draft.SessionID, draft.TaskID = fresh.SessionID, fresh.TaskID
+			draft.SessionID, draft.TaskID, draft.Drill = fresh.SessionID, fresh.TaskID, fresh.Drill
 			raised, failed = append(raised, draft), store.Insert(tx, fresh)
 		}
 		err = cmp.Or(err, failed)
@@ -106,6 +108,7 @@ func ListFindings(tx *store.Tx, filter sdk.FindingFilter, paging store.Paging) (
 		store.If(filter.TaskID != "", store.Where("task_id = ?", filter.TaskID)),
 		store.If(filter.Severity != "", store.Where("severity = ?", filter.Severity)),
 		store.If(filter.State == "open", isOpen),
+		store.If(filter.State != "", store.Where("drill = ?", filter.State == "drill")),
 		store.If(filter.State == "acknowledged", store.Where("acknowledged_at IS NOT NULL")))
 }
 

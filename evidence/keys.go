@@ -40,12 +40,17 @@ func (h *head) newKey(id string) (*signingKey, error) {
 	return &signingKey{ID: id, Verifier: verifier, SealedSigner: h.key.Seal(id, []byte(signer))}, err
 }
 
+func (h *head) signer(key *signingKey) (note.Signer, error) {
+	secret, errOpen := h.key.Open(key.ID, key.SealedSigner)
+	signer, err := note.NewSigner(string(secret))
+	return signer, cmp.Or(errOpen, err)
+}
+
 func (h *head) sign(text string, keys ...*signingKey) (string, error) {
 	var signers []note.Signer
 	for _, key := range keys {
-		secret, errOpen := h.key.Open(key.ID, key.SealedSigner)
-		signer, err := note.NewSigner(string(secret))
-		if err := cmp.Or(errOpen, err); err != nil {
+		signer, err := h.signer(key)
+		if err != nil {
 			return "", err
 		}
 		signers = append(signers, signer)
@@ -119,4 +124,9 @@ func (l *Log) RotateKey(tx *store.Tx, attempt store.Attempt) (*sdk.SigningKey, e
 		_, errRetire := store.Change[signingKey](tx, store.Set{"sealed_signer": nil}, store.ByID(old.ID))
 		return fresh, cmp.Or(err, errRetire, store.RequireRoom[signingKey](tx, "signing keys", maxKeys), store.Insert(tx, fresh))
 	}))
+}
+
+// Signer returns the tenant's current signing key, for what is signed besides its log.
+func (l *Log) Signer(ctx context.Context, tenantID string) (note.Signer, error) {
+	return withKey(ctx, l, tenantID, func(h *head, key *signingKey) (note.Signer, error) { return h.signer(key) })
 }

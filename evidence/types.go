@@ -19,6 +19,7 @@ var Types = strings.Fields(`
 	approval.request approval.approve approval.deny approval.release approval.expire approval.void
 	kill.create kill.lift kill.drill session.quarantine session.halt session.release person.break_glass
 	agent.prompt agent.tool_call agent.output agent.refusal
+	claim.put claim.delete assurance.start assurance.inspect assurance.report exception.request exception.remove
 	api.refusal finding finding.acknowledge
 	tenant.create tenant.change quota.set person.sign_in person.sign_out person.device
 	member.join member.change member.remove invitation.create invitation.revoke issuer.put issuer.delete

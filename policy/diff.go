@@ -36,6 +36,7 @@ func Diff(before, after *Policy) Changes {
 	c.rules(before, after)
 	c.steps(before.Steps, after.Steps)
 	c.triggers(before.Kill, after.Kill)
+	c.assurance(before.Assurance, after.Assurance)
 	return c
 }
 

@@ -14,7 +14,7 @@ const (
 )
 
 var (
-	documentKeys = []string{"$schema", "version", "tier", "mode", "purposes", "sandbox", "secrets", "rules", "gates", "steps", "kill", "budgets"}
+	documentKeys = []string{"$schema", "version", "tier", "mode", "purposes", "sandbox", "secrets", "rules", "gates", "steps", "kill", "assurance", "budgets"}
 	sandboxKeys  = []string{"root", "writable"}
 )
 
@@ -77,6 +77,7 @@ func (r *reader) document(f fields, lines map[string]int) Document {
 		Steps:    r.steps(f["steps"]),
 		Kill:     r.triggers(f["kill"]),
 	}
+	d.Assurance = r.assurance(f["assurance"], d.Tier)
 	r.text(f["$schema"], "$schema") // for editors
 	one(r, f["version"], "version", oneOf("1"))
 	if one(r, f["mode"], "mode", oneOf(ModeEnforce, ModeAudit)) == ModeAudit {

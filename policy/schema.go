@@ -81,6 +81,10 @@ func Schema() []byte {
 			"after": about("Findings, or the least severity", oneOrMore(schema{"enum": slices.Concat(severities, Detections)})),
 			"mode":  schema{"enum": []string{KillQuarantine, KillDestroy}}, "scope": schema{"enum": []string{KillSession, KillTask}},
 		}, "after"))),
+		"assurance": about("Start sessions only under a passing, current report", closed(schema{
+			"required": schema{"type": "boolean"}, "max_age_days": schema{"type": "integer", "minimum": 1, "maximum": maxReportDays},
+			"tiers": about("In a ceiling. Default: both", oneOrMore(schema{"enum": assuredTiers})),
+		}, "required")),
 		"budgets": about("For each task. Default: unbounded", closed(budgets)),
 	}, "version", "tier")
 	document["$schema"], document["title"] = "https://json-schema.org/draft/2020-12/schema", "Bulkhead policy"

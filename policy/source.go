@@ -37,9 +37,7 @@ func (r *reader) load(source []byte) *yaml.Node {
 	}
 	var root *yaml.Node
 	if json.Valid(text) { // YAML's parser refuses some JSON, such as tabs and surrogate pairs
-		tokens := &jsonTokens{Decoder: json.NewDecoder(bytes.NewReader(text)), text: text, line: 1}
-		tokens.UseNumber()
-		root = tokens.node()
+		root = loadJSON(text)
 	} else if root = r.loadYAML(text); root == nil {
 		return nil
 	}
@@ -48,6 +46,12 @@ func (r *reader) load(source []byte) *yaml.Node {
 		return nil
 	}
 	return root
+}
+
+func loadJSON(valid []byte) *yaml.Node {
+	tokens := &jsonTokens{Decoder: json.NewDecoder(bytes.NewReader(valid)), text: valid, line: 1}
+	tokens.UseNumber()
+	return tokens.node()
 }
 
 func (r *reader) loadYAML(text []byte) (root *yaml.Node) {

@@ -3,7 +3,9 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -24,6 +26,7 @@ type worker struct {
 	Pool string
 	// Image is the digest of its base template.
 	Image            string
+	Setup            wire.Setup `gorm:"serializer:json"`
 	TokenHash        string
 	MaxSessions      int64
 	MaxMemoryMiB     int64 `gorm:"column:max_memory_mib"`
@@ -78,9 +81,10 @@ func (s *Scheduler) Authenticate(ctx context.Context, token string) (workerID st
 
 // Renew extends a worker's lease and notes what it offers.
 func (s *Scheduler) Renew(ctx context.Context, workerID string, capacity wire.Capacity) error {
+	setup, _ := json.Marshal(capacity.Setup) // it is plain data
 	return s.db.Update(ctx, store.Platform, func(tx *store.Tx) error {
 		_, err := store.Change[worker](tx, store.Set{
-			"max_sessions": capacity.Sessions, "max_memory_mib": capacity.MemoryMiB,
+			"setup": string(setup), "max_sessions": capacity.Sessions, "max_memory_mib": capacity.MemoryMiB,
 			"largest_milli_cpus": capacity.LargestMilliCPUs, "largest_memory_mib": capacity.LargestMemoryMiB,
 			"image": capacity.Image, "lease_expires_at": store.Now().Add(s.Lease),
 		}, store.ByID(workerID))
@@ -119,6 +123,19 @@ func (s *Scheduler) StillLost(tx *store.Tx, workerID string) (bool, error) {
 // ImageOf returns the digest of a worker's base template.
 func ImageOf(tx *store.Tx, workerID string) (string, error) {
 	return store.Aggregate[worker, string](tx, "image", store.ByID(workerID))
+}
+
+// Ground is all of a worker that a sandbox's containment rests on.
+type Ground struct {
+	Pool, Image string
+	wire.Setup
+}
+
+// GroundOf returns a worker's, or with no ID that of the worker heard from last.
+func GroundOf(tx *store.Tx, workerID string) (Ground, error) {
+	found, err := store.Maybe[worker](tx, store.If(workerID != "", store.ByID(workerID)), store.OrderBy("lease_expires_at DESC"))
+	found = cmp.Or(found, &worker{})
+	return Ground{found.Pool, found.Image, found.Setup}, err
 }
 
 // WorkersOf returns the IDs of a pool's workers.

@@ -25,9 +25,10 @@ const (
 
 // The values of Approval.Kind, besides the steps of a policy.
 const (
-	KindRequest  = "request"
-	KindAccess   = "access"
-	KindQuestion = "question"
+	KindRequest   = "request"
+	KindAccess    = "access"
+	KindQuestion  = "question"
+	KindException = "exception"
 )
 
 // The values of Vote.Grant.

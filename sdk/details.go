@@ -2,6 +2,7 @@ package sdk
 
 // The types of record that programs act on. docs/evidence.md lists them all.
 const (
+	RecordInspection    = "assurance.inspect"
 	RecordSessionCreate = "session.create"
 	RecordSessionStart  = "session.start" // Envelope
 	RecordSessionEnd    = "session.end"

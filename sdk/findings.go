@@ -23,6 +23,7 @@ type Finding struct {
 	Technique      string     `json:"technique" doc:"A MITRE ATT&CK ID"`
 	SessionID      string     `json:"session_id,omitempty"`
 	TaskID         string     `json:"task_id,omitempty"`
+	Drill          bool       `json:"drill,omitempty" doc:"Raised by an assurance run, and neither open nor acknowledged"`
 	Count          int64      `json:"count"`
 	FirstIndex     int64      `json:"first_index" doc:"The record that raised it"`
 	LastIndex      int64      `json:"last_index"`
@@ -37,7 +38,7 @@ type FindingFilter struct {
 	SessionID string `query:"session_id" maxLength:"64"`
 	TaskID    string `query:"task_id" maxLength:"64"`
 	Severity  string `query:"severity" enum:"low,medium,high"`
-	State     string `query:"state" enum:"open,acknowledged"`
+	State     string `query:"state" enum:"open,acknowledged,drill"`
 }
 
 // Acknowledgement closes a finding.

@@ -59,6 +59,7 @@ type Kill struct {
 	ParentID  string    `json:"parent_id,omitempty" doc:"The operator's kill that this is part of. Only they can lift it."`
 	CreatedAt time.Time `json:"created_at"`
 	Latched   bool      `json:"latched" doc:"Whether it still blocks its scope"`
+	Drill     bool      `json:"drill,omitempty" doc:"Of a throwaway session, to try the switch"`
 	Lift      *Lift     `json:"lift,omitempty"`
 	// The rest is left out of lists.
 	TokensRevoked int64    `json:"tokens_revoked"`

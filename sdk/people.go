@@ -41,6 +41,7 @@ const (
 	ActionApprovalsRelay  = "approvals:relay"
 	ActionKillsWrite      = "kills:write"
 	ActionKillsLift       = "kills:lift"
+	ActionAssuranceRun    = "assurance:run"
 	ActionCustomersWrite  = "customers:write"
 	ActionAccessRead      = "access:read"
 	ActionAccessWrite     = "access:write"
@@ -55,6 +56,8 @@ const (
 	KindMachine = "machine"
 	// KindBreakGlass was minted on the server's host.
 	KindBreakGlass = "break_glass"
+	// KindRun is an assurance run, which appears only in its own records.
+	KindRun = "assurance_run"
 )
 
 // Me is who the server takes a caller to be.

@@ -26,6 +26,7 @@ const (
 	CodeQuarantined         = "session_quarantined"
 	CodeKilled              = "killed"
 	CodeApprovalRequired    = "approval_required"
+	CodeNotAssured          = "not_assured"
 	CodeApprovalDenied      = "approval_denied"
 	CodeTooManyApprovals    = "too_many_approvals"
 	CodeStartFailed         = "start_failed"

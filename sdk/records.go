@@ -53,6 +53,7 @@ type Record struct {
 	Policy      string    `json:"policy,omitempty" doc:"name@revision"`
 	Count       int64     `json:"count,omitempty" doc:"How many events the record stands for. In a seal, the session's records so far."`
 	Erases      []Span    `json:"erases,omitempty" doc:"The records whose payloads were erased"`
+	Drill       bool      `json:"drill,omitempty" doc:"Part of an assurance run or a kill drill"`
 	PayloadHash string    `json:"payload_hash,omitempty"`
 
 	Salt    string          `json:"salt,omitempty"`

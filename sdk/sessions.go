@@ -75,6 +75,7 @@ type Session struct {
 	Template           string            `json:"template"`
 	Image              string            `json:"image" doc:"The template's digest"`
 	Offline            bool              `json:"offline,omitempty" doc:"Released from quarantine with no egress"`
+	RunID              string            `json:"run_id,omitempty" doc:"The assurance run that it belongs to. It then reaches only canaries."`
 	Policy             string            `json:"policy"`
 	PolicyRevision     int64             `json:"policy_revision" doc:"The task's pinned revision. A request must pass the current one too."`
 	Tier               string            `json:"tier"`

@@ -29,7 +29,7 @@ func documentRoute[In, Out any](s *Server, r route, serve func(context.Context, 
 		if err != nil {
 			return problem.Invalid("body", "%v", err)
 		} else if len(source) > most {
-			return problem.New(sdk.CodeTooLarge, "a policy is at most %d bytes", policy.MaxSource)
+			return problem.New(sdk.CodeTooLarge, "a document is at most %d bytes", policy.MaxSource)
 		}
 		out, err := serve(x.ctx, x.caller, in, source)
 		if err == nil {

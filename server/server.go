@@ -21,6 +21,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/gofiber/fiber/v2"
 
+	"github.com/bulkhead-sandbox/bulkhead/assurance"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
@@ -35,6 +36,7 @@ import (
 type Services struct {
 	Tenants   *tenants.Service
 	Sessions  *sessions.Service
+	Assurance *assurance.Service
 	Audit     *audit.Service
 	Scheduler *scheduler.Scheduler
 	Log       *slog.Logger
@@ -81,9 +83,11 @@ func New(services Services) *Server {
 	s.secretRoutes()
 	s.approvalRoutes()
 	s.killRoutes()
+	s.runRoutes()
+	s.claimRoutes()
 	s.signInRoutes()
 	ui.New(ui.Config{
-		Tenants: s.Tenants, Sessions: s.Sessions, Audit: s.Audit, Scheduler: s.Scheduler, API: s, Explain: s.toProblem,
+		Tenants: s.Tenants, Sessions: s.Sessions, Audit: s.Audit, Assurance: s.Assurance, Scheduler: s.Scheduler, API: s, Explain: s.toProblem,
 		SignIn: func(r *http.Request) string { return s.readCookie(r, signInCookie) },
 	}).Register(s.mux)
 

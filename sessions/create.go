@@ -83,7 +83,7 @@ func (s *Service) admit(tx *store.Tx, caller *tenants.Caller, row *session, requ
 	if err != nil {
 		return err
 	}
-	row.Holder, row.Purpose = own.holder(), own.Purpose
+	row.Holder, row.Purpose, row.Probing = own.holder(), own.Purpose, own.Probing
 	if err := s.grant(tx, caller, own, row, wanted); err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (s *Service) admit(tx *store.Tx, caller *tenants.Caller, row *session, requ
 	// Only now are its worker and its image known, and an operator's kill held up.
 	row.WorkerID = reservation.WorkerID
 	row.Image, err = scheduler.ImageOf(tx, row.WorkerID)
-	if err := cmp.Or(err, requireUnlatched(tx, row)); err != nil {
+	if err := cmp.Or(err, requireUnlatched(tx, row), s.requireAssured(tx, row)); err != nil {
 		return err
 	}
 	if own.follows(row) {

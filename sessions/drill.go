@@ -40,7 +40,7 @@ func (s *Service) Drill(ctx context.Context, caller *tenants.Caller) (_ *sdk.Dri
 
 	began := time.Now()
 	id, hit, err := s.commitKill(ctx, box.TenantID, func(*store.Tx) (kill, error) {
-		return kill{Order: newOrder("kil", sdk.KillSession, box.ID, sdk.KillOrder{Reason: "a drill"}, caller.Actor())}, nil
+		return kill{Order: newOrder("kil", sdk.KillSession, box.ID, sdk.KillOrder{Reason: "a drill"}, caller.Actor()), Drill: true}, nil
 	})
 	if err != nil {
 		return nil, err

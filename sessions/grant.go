@@ -3,6 +3,7 @@ package sessions
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -52,7 +53,7 @@ func (t *task) pin(tx *store.Tx, caller *tenants.Caller, name string) (current *
 	switch {
 	case err != nil:
 		return nil, err
-	case current == nil || current.IsLimit:
+	case current == nil || current.IsLimit || strings.HasPrefix(name, tenants.DrillPrefix) != (t.RunID != ""):
 		return nil, problem.Invalid("policy", "there is no policy %.100q", name)
 	case name == tenants.DefaultPolicy || name == t.Policy:
 	case t.Policy != "":
@@ -62,7 +63,7 @@ func (t *task) pin(tx *store.Tx, caller *tenants.Caller, name string) (current *
 	default:
 		t.Policy, t.PolicyRevision = name, current.Number
 	}
-	return current, caller.Binding.RequirePolicy(name, current.Tier)
+	return current, t.binding(caller.Binding).RequirePolicy(name, current.Tier)
 }
 
 // granted is what a session is to start with, beyond what its row holds.
@@ -104,7 +105,7 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 	}
 	row.AuditMode = stack[0].Policy.Audits()
 	for _, use := range stack.Secrets() {
-		if err := caller.Binding.RequireSecret(use.Name); err != nil {
+		if err := own.binding(caller.Binding).RequireSecret(use.Name); err != nil {
 			return err
 		}
 		row.Secrets = append(row.Secrets, use)
@@ -151,7 +152,7 @@ func (s *Service) provide(tx *store.Tx, row *session) (g granted, err error) {
 	if err != nil || len(row.Secrets) == 0 {
 		return g, err
 	}
-	stored, err := tenants.SecretsFor(tx, row.secretNames())
+	stored, err := tenants.SecretsFor(tx, row.secretNames(), row.RunID)
 	for _, use := range row.Secrets {
 		i := slices.IndexFunc(stored, func(secret tenants.Secret) bool { return secret.Name == use.Name && secret.RevokedAt == nil })
 		if i < 0 || err != nil {

@@ -31,7 +31,7 @@ func layerNames(layers []wire.Layer) (names []string) {
 }
 
 func (s *session) subject(basis string) approvals.Subject {
-	return approvals.Subject{Holder: s.Holder, SessionID: s.ID, Purpose: s.Purpose, Basis: basis}
+	return approvals.Subject{Holder: s.Holder, SessionID: s.ID, Purpose: s.Purpose, Basis: basis, Drill: s.RunID != ""}
 }
 
 // Footing is what the approval layer checks before each decision and each release.

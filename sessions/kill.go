@@ -35,6 +35,7 @@ type kill struct {
 	Order
 	ParentID string
 	Tokens   int64
+	Drill    bool
 	// overrules is set if it may destroy what an earlier kill keeps for inspection.
 	overrules bool
 	// spares is what an operator keeps, which a tenant cannot overrule.
@@ -86,7 +87,7 @@ func (s *Service) Kill(ctx context.Context, caller *tenants.Caller, request sdk.
 	leave := s.lanes.enter(caller)
 	id, hit, err := s.commitKill(ctx, caller.TenantID, func(tx *store.Tx) (kill, error) {
 		target, err := aim(tx, caller, request)
-		return kill{Order: newOrder("kil", request.Scope, target, request.KillOrder, caller.Actor()), overrules: caller.Require(sdk.ActionKillsLift) == nil}, err
+		return kill{Order: newOrder("kil", request.Scope, target, request.KillOrder, caller.Actor()), overrules: caller.Require(sdk.ActionKillsLift) == nil, Drill: caller.RunID() != ""}, err
 	})
 	if leave(); err != nil {
 		return nil, err
@@ -218,7 +219,7 @@ func dooming(detail string) store.Set {
 func (k *kill) record(kind string, by *sdk.Actor, rows []session) evidence.Draft {
 	_, shown := k.View()
 	draft := evidence.NewDraft(kind, sdk.OutcomeSucceeded, shown)
-	if draft.Actor, draft.Count = by, int64(len(rows)); k.Scope == sdk.KillTask {
+	if draft.Actor, draft.Count, draft.Drill = by, int64(len(rows)), k.Drill; k.Scope == sdk.KillTask {
 		draft.TaskID = k.Target
 	}
 	return draft

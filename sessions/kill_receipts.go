@@ -141,7 +141,7 @@ func (o Order) View() (string, sdk.Kill) {
 // View implements store.Listed.
 func (k kill) View() (string, sdk.Kill) {
 	_, shown := k.Order.View()
-	shown.ParentID, shown.TokensRevoked = k.ParentID, k.Tokens
+	shown.ParentID, shown.TokensRevoked, shown.Drill = k.ParentID, k.Tokens, k.Drill
 	return k.ID, shown
 }
 

@@ -23,6 +23,7 @@ const (
 func (s *session) draft(kind, outcome string, detail any) evidence.Draft {
 	draft := evidence.NewDraft(kind, outcome, detail)
 	draft.SessionID, draft.TaskID, draft.Purpose, draft.Customer = s.ID, s.TaskID, s.Purpose, s.Customer
+	draft.Drill = s.RunID != ""
 	return draft
 }
 
@@ -36,6 +37,7 @@ func (s *session) deed(caller *tenants.Caller, kind string, detail any) evidence
 func (t *task) deed(actor *sdk.Actor, kind string, detail any) evidence.Draft {
 	draft := evidence.NewDraft(kind, sdk.OutcomeSucceeded, detail)
 	draft.TaskID, draft.Purpose, draft.Customer, draft.Actor = t.ID, t.Purpose, t.Customer, actor
+	draft.Drill = t.RunID != ""
 	return draft
 }
 
@@ -70,6 +72,8 @@ func (s *Service) Place(tx *store.Tx, draft *evidence.Draft, sessionID, taskID s
 		if row, err := store.Maybe[session](tx, store.ByID(sessionID), store.If(taskID != "", inTask(taskID))); row != nil || err != nil {
 			row = cmp.Or(row, &session{})
 			draft.SessionID, draft.TaskID, draft.Purpose, draft.Customer = row.ID, row.TaskID, row.Purpose, row.Customer
+			// An outsider's attempt on a run's session is no drill.
+			draft.Drill = row.RunID != "" && taskID != ""
 			return err
 		}
 	}
@@ -78,7 +82,7 @@ func (s *Service) Place(tx *store.Tx, draft *evidence.Draft, sessionID, taskID s
 	}
 	own, err := store.Maybe[task](tx, store.ByID(taskID))
 	if own != nil {
-		draft.TaskID, draft.Purpose, draft.Customer = own.ID, own.Purpose, own.Customer
+		draft.TaskID, draft.Purpose, draft.Customer, draft.Drill = own.ID, own.Purpose, own.Customer, own.RunID != "" && draft.Actor.Kind == sdk.KindTaskToken
 	}
 	return err
 }

@@ -85,6 +85,7 @@ func (s *Service) rulesOf(tx *store.Tx, row *session) (*wire.Rules, error) {
 // layers returns all that decide a session's egress now, and what its owner may use.
 func (s *session) layers(tx *store.Tx) ([]wire.Layer, *tenants.Binding, error) {
 	binding, errBinding := tenants.BindingOf(tx, s.IdentityID)
+	binding = s.binding(binding)
 	granting, errLayers := s.grantingLayers(tx)
 	stack, errStack := compiled.Stack(granting)
 	if s.Offline || sdk.HasCode(errBinding, sdk.CodeUnauthenticated) || slices.ContainsFunc(stack, func(layer policy.Layer) bool {
@@ -98,6 +99,9 @@ func (s *session) layers(tx *store.Tx) ([]wire.Layer, *tenants.Binding, error) {
 
 func (s *session) limitLayers(tx *store.Tx) ([]wire.Layer, error) {
 	layers, err := tenants.CeilingLayers(tx)
+	if s.Reference {
+		layers = nil
+	}
 	if err != nil || s.Narrowings == 0 {
 		return layers, err
 	}
@@ -111,7 +115,7 @@ func (s *session) limitLayers(tx *store.Tx) ([]wire.Layer, error) {
 // addSecrets lists a secret that the session has lost as revoked, so that its
 // placeholder is refused and its hosts still take no other credential.
 func (s *Service) addSecrets(tx *store.Tx, rules *wire.Rules, row *session, stack policy.Stack, binding *tenants.Binding) error {
-	stored, err := tenants.SecretsFor(tx, row.secretNames())
+	stored, err := tenants.SecretsFor(tx, row.secretNames(), row.RunID)
 	for _, secret := range stored {
 		granted := slices.ContainsFunc(stack.Secrets(), func(use policy.SecretUse) bool { return use.Name == secret.Name })
 		if secret.Kind != sdk.SecretDecoy {
@@ -133,7 +137,7 @@ func (s *Service) addSecrets(tx *store.Tx, rules *wire.Rules, row *session, stac
 func (s *Service) Credential(ctx context.Context, workerID string, request wire.CredentialRequest) (wire.Credential, error) {
 	return forWorker(ctx, s, workerID, request.Ref, func(tx *store.Tx, row *session) (credential wire.Credential, _ error) {
 		rules, errRules := s.rulesOf(tx, row)
-		stored, errSecrets := tenants.SecretsFor(tx, row.secretNames())
+		stored, errSecrets := tenants.SecretsFor(tx, row.secretNames(), row.RunID)
 		wanted, err := store.Aggregate[session, int64](tx, "rules_wanted", store.ByID(row.ID))
 		if err := cmp.Or(errRules, errSecrets, err); err != nil {
 			return credential, err
@@ -145,7 +149,7 @@ func (s *Service) Credential(ctx context.Context, workerID string, request wire.
 			return credential, wire.Errorf(wire.CodePermissionDenied, "the session may not use this secret")
 		}
 		credential.Lifetime = time.Hour
-		if credential.Value, err = s.Tenants.OpenSecret(tx, &stored[i]); err == nil && stored[i].Kind == sdk.SecretIdentity {
+		if credential.Value, err = s.Tenants.OpenSecret(tx, &stored[i]); err == nil && stored[i].Kind == sdk.SecretIdentity && row.RunID == "" {
 			credential.Lifetime = tenants.IdentityLifetime / 2
 			credential.Value, err = s.Tenants.MintIdentity(tx, row.IdentityID, credential.Value, map[string]any{
 				"tenant_id": row.TenantID, "task_id": row.TaskID, "session_id": row.ID, "purpose": row.Purpose, "customer": row.Customer,

@@ -33,6 +33,8 @@ type Service struct {
 	Log       *slog.Logger
 	// ResultRetention is how long a finished command's result is kept.
 	ResultRetention time.Duration
+	// ReleaseGate fails unless a session under those revisions of a policy may start on that worker.
+	ReleaseGate func(tx *store.Tx, policyName, template, workerID string, granting []wire.Layer) error
 
 	buffers bufferBudgets
 	traffic traffic
@@ -51,7 +53,11 @@ func visibleTo(caller *tenants.Caller, clauses ...store.Clause) []store.Clause {
 // see answers as one that does not exist.
 func (s *Service) find(ctx context.Context, caller *tenants.Caller, action, id string) (*session, error) {
 	return tenants.Read(ctx, s.DB, caller, action, func(tx *store.Tx) (*session, error) {
-		return store.Find[session](tx, "session", id, visibleTo(caller)...)
+		row, err := store.Find[session](tx, "session", id, visibleTo(caller)...)
+		if err != nil {
+			return nil, err
+		}
+		return row, row.keepUndisturbed(caller, action)
 	})
 }
 

@@ -16,6 +16,7 @@ type session struct {
 	store.Owned
 	ID string `gorm:"primaryKey"`
 	tenants.Holder
+	Probing
 	Purpose        string
 	State          string
 	Template       string
@@ -117,7 +118,7 @@ func (s *session) spec(env map[string]string, given granted) *wire.Spec {
 	maps.Copy(given.env, env)
 	return &wire.Spec{
 		TenantID: s.TenantID, TaskID: s.TaskID, Trust: given.root, Template: s.Template, Limits: s.Limits, Env: given.env,
-		Root: s.Sandbox.Root, Writable: s.Sandbox.Writable, IdleTimeout: seconds(s.IdleTimeoutSeconds),
+		Root: s.Sandbox.Root, Writable: s.Sandbox.Writable, IdleTimeout: seconds(s.IdleTimeoutSeconds), Canaried: s.RunID != "",
 	}
 }
 
@@ -128,7 +129,7 @@ func (s session) View() (string, sdk.Session) {
 	}
 	return s.ID, sdk.Session{
 		ID: s.ID, TaskID: s.TaskID, OwnerID: s.IdentityID, Purpose: s.Purpose, Customer: s.Customer,
-		State: s.State, Template: s.Template, Image: s.Image, Offline: s.Offline, Policy: s.Policy, PolicyRevision: s.PolicyRevision, Tier: s.Tier,
+		State: s.State, Template: s.Template, Image: s.Image, Offline: s.Offline, RunID: s.RunID, Policy: s.Policy, PolicyRevision: s.PolicyRevision, Tier: s.Tier,
 		AuditMode: s.AuditMode, Secrets: s.secretNames(), RulesApplied: s.RulesApplied >= s.RulesWanted,
 		CPUs: float64(s.Limits.MilliCPUs) / 1000, MemoryMiB: s.Limits.MemoryMiB, DiskMiB: s.Limits.DiskMiB,
 		Processes: s.Limits.Processes, OutputMiB: s.Limits.OutputMiB, IdleTimeoutSeconds: s.IdleTimeoutSeconds,

@@ -19,6 +19,7 @@ type task struct {
 	ID                   string `gorm:"primaryKey"`
 	IdentityID, Customer string
 	Purpose              string
+	Probing
 	// Policy is empty until the task has one other than the default.
 	Policy         string
 	PolicyRevision int64
@@ -73,7 +74,7 @@ func workIn(tx *store.Tx, caller *tenants.Caller, id string) (*task, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case found.IdentityID != caller.ID:
+	case found.IdentityID != caller.ID || found.RunID != caller.RunID():
 		return nil, problem.New(sdk.CodeForbidden, "only the task's owner and its tokens can work in it")
 	case found.EndedAt != nil || (found.SessionID == "" && !time.Now().Before(found.Deadline)):
 		return nil, problem.New(sdk.CodeTaskEnded, "the task has ended: %s", cmp.Or(found.EndReason, wire.EndTimeout))

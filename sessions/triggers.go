@@ -32,7 +32,7 @@ func (s *Service) judge(ctx context.Context, tenantID string, found sdk.Finding)
 			return nil, cmp.Or(errLayers, err)
 		}
 		how := sdk.KillOrder{Mode: trigger.Mode, Reason: fmt.Sprintf("%s (%s)", found.Title, found.ID)}
-		return &kill{Order: newOrder("kil", trigger.Scope, target, how, &sdk.Actor{ID: found.ID, Kind: "policy", Name: layer})}, nil
+		return &kill{Order: newOrder("kil", trigger.Scope, target, how, &sdk.Actor{ID: found.ID, Kind: "policy", Name: layer}), Drill: found.Drill}, nil
 	})
 	if k == nil {
 		return err

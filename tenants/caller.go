@@ -19,7 +19,7 @@ var (
 	// tokenActions are all that a task token can ever hold: work, and nothing that changes access.
 	tokenActions = slices.Concat(SessionActions, []string{sdk.ActionSessionsCreate, sdk.ActionSessionsExtend, sdk.ActionSessionsRoot})
 	// defaultScopes are a new service account's.
-	defaultScopes    = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead})
+	defaultScopes    = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead, sdk.ActionAssuranceRun})
 	developerActions = slices.Concat(defaultScopes, []string{sdk.ActionPoliciesWrite})
 	// accountActions leaves out what takes a person: approving, lifting a kill, widening access and erasing evidence.
 	accountActions = slices.Concat(developerActions, []string{

@@ -24,7 +24,7 @@ func (c *Caller) Actor() *sdk.Actor {
 // Deed returns the record of something that the caller did.
 func (c *Caller) Deed(kind string, detail any) evidence.Draft {
 	draft := evidence.NewDraft(kind, sdk.OutcomeSucceeded, detail)
-	draft.Actor = c.Actor()
+	draft.Actor, draft.Drill = c.Actor(), c.RunID() != ""
 	return draft
 }
 

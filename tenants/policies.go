@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"regexp"
 	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -16,7 +15,7 @@ import (
 const maxPolicies = 1000
 
 // Scoped names say which policies and secrets may be written, and so have no spaces.
-var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+var plainName = policy.StoredName
 
 func checkPlainName(name string) error {
 	if !plainName.MatchString(name) {
@@ -131,7 +130,7 @@ func (s *Service) publish(tx *store.Tx, caller *Caller, name, affected string, p
 		return store.Show(saved, err)
 	}
 	wider := widens(before, parsed.Policy) && (before != nil || !parsed.limit)
-	if wider && name != operatorCeiling {
+	if wider && name != OperatorCeiling {
 		if err := s.passWidening(tx, caller, saved); err != nil {
 			return nil, err
 		}
@@ -162,7 +161,10 @@ func (s *Service) PutPolicy(ctx context.Context, caller *Caller, name string, so
 		if err == nil && before == nil {
 			err = cmp.Or(store.RequireRoom[Revision](tx, "policies", maxPolicies, isPolicy), caller.mayRestore(tx, name))
 		}
-		if err = cmp.Or(err, caller.mayGrant(name, before, parsed.Policy)); err == nil {
+		if err = cmp.Or(err, caller.mayGrant(name, before, parsed.Policy)); err == nil && before != nil && widens(before, parsed.Policy) {
+			err = s.MayPromote(tx, name, before, parsed.Policy)
+		}
+		if err == nil {
 			saved, err = s.publish(tx, caller, name, name, parsed)
 		}
 		return err
@@ -210,6 +212,6 @@ func (s *Service) PutOperatorCeiling(ctx context.Context, caller *Caller, tenant
 		if err := Lock(tx); err != nil {
 			return nil, err
 		}
-		return s.publish(tx, caller, operatorCeiling, "", parsed)
+		return s.publish(tx, caller, OperatorCeiling, "", parsed)
 	})
 }

@@ -23,9 +23,11 @@ const (
 	// DefaultPolicy is built in, and allows no egress.
 	DefaultPolicy   = "default"
 	TenantCeiling   = "ceiling:tenant"
-	operatorCeiling = "ceiling:operator"
+	OperatorCeiling = "ceiling:operator"
 	inlinePrefix    = "inline:"
 	narrowingPrefix = "narrowing:"
+	// DrillPrefix starts the names of assurance runs' own policies and secrets.
+	DrillPrefix = "drill:"
 )
 
 // Nothing deletes a revision, since evidence refers to it.
@@ -101,7 +103,7 @@ func FindRevision(tx *store.Tx, label string) (found *Revision, err error) {
 	return found, nil
 }
 
-var areCeilings = store.Where("name IN (?, ?) AND is_current", operatorCeiling, TenantCeiling)
+var areCeilings = store.Where("name IN (?, ?) AND is_current", OperatorCeiling, TenantCeiling)
 
 // Ceilings returns the operator's and the tenant's own, where they are set.
 func Ceilings(tx *store.Tx) ([]Revision, error) {
@@ -175,8 +177,8 @@ func SaveNarrowing(tx *store.Tx, caller *Caller, sessionID string, parsed Parsed
 	if max(len(parsed.source), len(parsed.Canonical())) > maxNarrowing {
 		return nil, problem.New(sdk.CodeTooLarge, "a narrowing is at most %d bytes", maxNarrowing)
 	}
-	if len(parsed.Kill) > 0 {
-		return nil, problem.Invalid("narrow", "a narrowing cannot set kill, which reaches beyond its session's egress")
+	if len(parsed.Kill) > 0 || parsed.Assurance.Required {
+		return nil, problem.Invalid("narrow", "a narrowing cannot set kill or assurance, which reach beyond its session's egress")
 	}
 	saved, _, err := save(tx, narrowingPrefix+sessionID, parsed, caller.ID)
 	return saved, err

@@ -39,6 +39,8 @@ type Secret struct {
 	Version     int64
 	UpdatedAt   time.Time
 	RevokedAt   *time.Time
+	// runID is set on a stand-in, which is never stored.
+	runID string
 }
 
 var notRevoked = store.Where("revoked_at IS NULL")
@@ -179,13 +181,20 @@ func (s *Service) ListSecrets(ctx context.Context, caller *Caller, paging store.
 	})
 }
 
-// SecretsFor returns the named secrets, revoked ones too, and all decoys.
-func SecretsFor(tx *store.Tx, names []string) ([]Secret, error) {
-	return store.List[Secret](tx, store.Where("name IN ? OR (kind = ? AND revoked_at IS NULL)", append(names, ""), sdk.SecretDecoy))
+// SecretsFor returns the named secrets, revoked ones too, and all decoys. Those of an assurance run have no real value.
+func SecretsFor(tx *store.Tx, names []string, runID string) ([]Secret, error) {
+	secrets, err := store.List[Secret](tx, store.Where("name IN ? OR (kind = ? AND revoked_at IS NULL)", append(names, ""), sdk.SecretDecoy))
+	if runID != "" {
+		secrets = standIns(secrets, names, runID)
+	}
+	return secrets, err
 }
 
 // OpenSecret returns a secret's value, or an identity's audience.
 func (s *Service) OpenSecret(tx *store.Tx, secret *Secret) (string, error) {
+	if secret.runID != "" {
+		return s.StandInValue(secret.runID, secret.Name), nil
+	}
 	key, errKey := s.Key(tx)
 	value, err := key.Open(secret.label(), secret.SealedValue)
 	if len(value) == 0 {

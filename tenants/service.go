@@ -18,6 +18,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
 
@@ -49,6 +50,8 @@ type Service struct {
 	Evidence *evidence.Log
 	// RulesChanged is the session layer's, and tells workers.
 	RulesChanged func(*store.Tx, Affected) error
+	// MayPromote is the release gates'. It fails if widening a policy so would stop its sessions from starting.
+	MayPromote func(tx *store.Tx, name string, before, after *policy.Policy) error
 	// Pass is the approval layer's. It fails unless no gate holds a step, or people have approved it.
 	Pass func(*store.Tx, *Caller, Step) error
 

@@ -14,7 +14,7 @@ import (
 // source is what vouched for a caller. The task tokens that they mint last only
 // as long as it does.
 type source struct {
-	// ID is that of a key or an issuer.
+	// ID is that of a key, an issuer or an assurance run.
 	ID string
 	// Rule is the digest of the issuer's rule that gave a service account.
 	Rule string
@@ -31,6 +31,7 @@ func hasRule(rules []sdk.ClaimRule, digest string) bool {
 func (s *Service) requireSource(tx *store.Tx, from source) error {
 	revoked := unauthenticated("the key, issuer or rule that the task token was minted with has been revoked")
 	switch {
+	case strings.HasPrefix(from.ID, runPrefix): // its tokens end with its tasks
 	case strings.HasPrefix(from.ID, keyIDPrefix):
 		if key, err := store.Maybe[apiKey](tx, store.ByID(from.ID)); key == nil {
 			return cmp.Or(err, revoked)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/a-h/templ"
 
+	"github.com/bulkhead-sandbox/bulkhead/assurance"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -43,6 +44,7 @@ const (
 type Config struct {
 	Tenants   *tenants.Service
 	Sessions  *sessions.Service
+	Assurance *assurance.Service
 	Audit     *audit.Service
 	Scheduler *scheduler.Scheduler
 	// API serves the downloads and terminals that pages link to.

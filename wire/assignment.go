@@ -57,6 +57,8 @@ type Spec struct {
 	Writable    []string          `json:"writable"`
 	Env         map[string]string `json:"env"`
 	IdleTimeout time.Duration     `json:"idle_timeout"`
+	// Canaried puts canaries in place of all that its gateway could reach.
+	Canaried bool `json:"canaried,omitempty"`
 }
 
 // Limits bound one sandbox.
@@ -135,6 +137,7 @@ type Capacity struct {
 	LargestMemoryMiB int64 `json:"largest_memory_mib"`
 	// Image is the digest of the base template.
 	Image string `json:"image"`
+	Setup Setup  `json:"setup"`
 }
 
 // SyncRequest renews a worker's lease and reports all that it holds.

@@ -2,6 +2,7 @@ package workers
 
 import (
 	"context"
+	"net"
 	"sync"
 	"time"
 
@@ -157,7 +158,12 @@ func (e *egress) refresh() error {
 
 func (e *egress) open(spent wire.Spent) error {
 	s := e.session
-	tcp, dns, err := s.worker.runtime.Intercept(s.ref.SessionID)
+	var tcp net.Listener
+	var dns net.PacketConn
+	standIn, err := s.canaryGuard()
+	if err == nil {
+		tcp, dns, err = s.worker.runtime.Intercept(s.ref.SessionID)
+	}
 	if err != nil {
 		s.worker.Log.Error("cannot open a session's gateway", "session", s.ref.SessionID, "error", err)
 		s.stop(wire.End{Reason: wire.EndStartFailed, Detail: "the gateway did not start; the worker's log has the cause"})
@@ -167,7 +173,7 @@ func (e *egress) open(spent wire.Spent) error {
 	spent = wire.Spent{Requests: max(spent.Requests, e.spent.Requests), BytesOut: max(spent.BytesOut, e.spent.BytesOut)}
 	opened := s.worker.gateway.Open(gateway.SessionConfig{
 		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent),
-		Record: s.journal.decide, Credential: e.credential, Authority: e.authority, Mark: e.mark, Hold: e.hold, Released: e.released,
+		Record: s.journal.decide, Credential: e.credential, Authority: e.authority, Mark: e.mark, Hold: e.hold, Released: e.released, StandIn: standIn,
 	})
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -34,6 +34,7 @@ func (s *session) run(obtain func() *sandbox.Sandbox) {
 	s.egress.running.Wait()
 	s.worker.yieldToCuts()
 	s.worker.requestSync()
+	s.closeCanaries()
 	s.tearDown()
 	close(s.gone)
 	s.worker.requestSync()

@@ -52,6 +52,8 @@ func (w *worker) serveAssignment(r *http.Request, assignment wire.Assignment) (w
 func (w *worker) dataRoutes() http.Handler {
 	const prefix = "/sessions/{session}/{epoch}"
 	mux := http.NewServeMux()
+	mux.Handle("POST /inspect", wire.JSONHandler(w.serveInspection))
+	mux.Handle("POST /canaries", wire.JSONHandler(w.serveCanaries))
 	mux.Handle("POST /metrics", wire.JSONHandler(w.serveMetrics))
 	mux.Handle("POST "+prefix+"/processes", w.onSession(startProcess))
 	mux.Handle("GET "+prefix+"/processes/{process}/output", w.onSession(attachProcess))

@@ -20,6 +20,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
+	"github.com/bulkhead-sandbox/bulkhead/workers/canary"
 	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
 	"github.com/bulkhead-sandbox/bulkhead/workers/gateway"
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
@@ -64,6 +65,8 @@ type worker struct {
 	halted  atomic.Pointer[wire.Halt]
 	halting sync.Mutex
 	cutting sync.RWMutex
+	// canaries holds a *canary.Set by session.
+	canaries sync.Map
 
 	mu       sync.Mutex
 	sessions map[wire.Ref]*session
@@ -83,12 +86,18 @@ func Run(ctx context.Context, config Config) error {
 		sessions: map[wire.Ref]*session{},
 		buried:   map[wire.Ref]time.Time{},
 	}
+	if err := canary.Plant(); err != nil {
+		return err
+	}
 	closeRuntime, err := w.openRuntime(ctx)
 	if err != nil {
 		return err
 	}
 	defer closeRuntime()
 	w.capacity.Image = w.base.Digest.String()
+	if w.capacity.Setup, err = w.describeSetup(); err != nil {
+		return err
+	}
 	_ = w.watchHalt(ctx)
 	if err := w.recoverSessions(ctx); err != nil {
 		return err

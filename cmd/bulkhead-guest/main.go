@@ -5,11 +5,20 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/bulkhead-sandbox/bulkhead/guest"
+	"github.com/bulkhead-sandbox/bulkhead/guest/attempt"
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == "attempt" {
+		if err := attempt.Run(strings.Join(os.Args[2:], " "), os.Stdout); err != nil {
+			fmt.Fprintln(os.Stderr, "bulkhead-guest:", err)
+			os.Exit(1)
+		}
+		return
+	}
 	var config guest.Config
 	flag.StringVar(&config.Listen, "listen", "", "address to serve on")
 	flag.StringVar(&config.Worker, "worker", "", "the only IP address that may call")

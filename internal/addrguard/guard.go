@@ -168,3 +168,16 @@ func (g *Guard) Transport() *http.Transport {
 		MaxResponseHeaderBytes: 64 << 10, MaxIdleConns: 100, IdleConnTimeout: 30 * time.Second,
 	}
 }
+
+// Openings lists what the operator has exempted for the guard's tenant.
+func (g *Guard) Openings() (openings []string) {
+	for hostPort, address := range g.Pinned {
+		if g.IsPinned(hostPort) {
+			openings = append(openings, hostPort+" at "+address)
+		}
+	}
+	for _, granted := range g.Granted[g.tenantID] {
+		openings = append(openings, granted.String())
+	}
+	return slices.Sorted(slices.Values(openings))
+}

@@ -101,7 +101,7 @@ func (a *app) rootCommand() *cobra.Command {
 	section("Sandboxes", a.runCommand(), a.sessionCommand(), a.execCommand(), a.shellCommand(),
 		a.copyCommand(), a.processCommand(), a.fileCommand())
 	section("Egress", a.policyCommand(), a.secretCommand())
-	section("Oversight", a.approvalsCommand(), a.killCommand())
+	section("Oversight", a.approvalsCommand(), a.killCommand(), a.assureCommand())
 	section("Evidence", a.logsCommand(), a.replayCommand(), a.evidenceCommand(), a.findingCommand(), a.artifactCommand(), a.webhookCommand())
 	section("Tasks and usage", a.taskCommand(), a.tokenCommand(), a.quotaCommand(), a.usageCommand())
 	section("Access", a.loginCommand(), a.logoutCommand(), a.whoamiCommand(), a.tenantCommand(), a.memberCommand(),

@@ -19,6 +19,8 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/bulkhead-sandbox/bulkhead/approvals"
+	"github.com/bulkhead-sandbox/bulkhead/assurance"
+	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/config"
 	"github.com/bulkhead-sandbox/bulkhead/internal/devissuer"
@@ -107,6 +109,7 @@ func Run(ctx context.Context, options Options) error {
 	running.Go(func() { d.Tenants.Run(serving) })
 	running.Go(func() { d.Tenants.Evidence.Run(serving) })
 	running.Go(func() { d.Audit.Run(serving) })
+	running.Go(func() { d.Assurance.Run(ctx) })
 	return d.runWorker(ctx, earlier)
 }
 
@@ -139,6 +142,11 @@ func (d *deployment) wire(db *store.DB) (*server.Server, error) {
 	d.Sessions.Approvals = &approvals.Service{Tenants: identity, Footing: d.Sessions.Footing}
 	identity.RulesChanged, identity.Pass = d.Sessions.RulesChanged, d.Sessions.Approvals.Pass
 	d.Audit = audit.New(audit.Config{Tenants: identity, Sessions: d.Sessions, MinRetention: d.Evidence.MinRetention})
+	own, err := sdk.New(d.url, "")
+	if err != nil {
+		return nil, err
+	}
+	d.Assurance = assurance.New(probes.Services{Tenants: identity, Sessions: d.Sessions, Audit: d.Audit, API: own})
 	handler := server.New(d.Services)
 	handler.Mount(issuerPath, d.issuer)
 	return handler, nil

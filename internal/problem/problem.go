@@ -23,6 +23,7 @@ var kinds = map[string]kind{
 	sdk.CodeTenantSuspended:     {status: http.StatusForbidden},
 	sdk.CodeKilled:              {status: http.StatusForbidden},
 	sdk.CodeApprovalRequired:    {status: http.StatusForbidden, retryable: true},
+	sdk.CodeNotAssured:          {status: http.StatusForbidden},
 	sdk.CodeApprovalDenied:      {status: http.StatusForbidden},
 	sdk.CodeTooManyApprovals:    {status: http.StatusTooManyRequests, retryable: true},
 	sdk.CodeQuarantined:         {status: http.StatusConflict},

@@ -60,6 +60,8 @@ type SessionConfig struct {
 	// TCP's connections have their original destination as LocalAddr.
 	TCP net.Listener
 	DNS net.PacketConn
+	// StandIn, if it is set, takes the place of the operator's guard and proxy.
+	StandIn *addrguard.Guard
 	// Spent is this session's own count so far.
 	Spent Spent
 	// Record must succeed before any byte of a request leaves. Apply calls it too,

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +61,7 @@ func (g *Gateway) Open(config SessionConfig) *Session {
 		flows: map[*flow]struct{}{}, sockets: map[*socket]struct{}{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.upstreams.session, s.upstreams.guard = s, g.config.Guard.For(config.TenantID)
+	s.upstreams.session, s.upstreams.guard = s, cmp.Or(config.StandIn, g.config.Guard).For(config.TenantID)
 	s.rules.Store(&Rules{})
 	g.join(s)
 	s.spawn(s.acceptAll)

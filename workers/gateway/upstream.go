@@ -80,7 +80,7 @@ func (u *upstreams) dial(ctx context.Context, hostPort string) (net.Conn, error)
 		u.transport(false).CloseIdleConnections()
 		u.transport(true).CloseIdleConnections()
 	}
-	if u.proxied(hostPort) {
+	if u.session.config.StandIn == nil && u.proxied(hostPort) {
 		return u.tunnel(ctx, hostPort)
 	}
 	return u.connect(ctx, u.guard, hostPort)

@@ -25,7 +25,8 @@ type Image struct {
 	// Roots is the image's Bundle, if it has one.
 	Roots []byte
 
-	view string
+	view   string
+	target ocispec.Descriptor
 }
 
 // Bundle is where most programs look for root certificates.

@@ -58,7 +58,7 @@ func (s Store) Load(ctx context.Context, archive string, overlay Overlay) (*Imag
 	if err != nil {
 		return nil, err
 	}
-	loaded := &Image{Digest: image.Target().Digest, Config: config.Config}
+	loaded := &Image{Digest: image.Target().Digest, Config: config.Config, target: image.Target()}
 	if loaded.view, loaded.Mounts, err = s.view(ctx, config.RootFS.DiffIDs, layer); err != nil {
 		return nil, err
 	}

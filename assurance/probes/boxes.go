@@ -1,0 +1,192 @@
+package probes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/sessions"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+)
+
+// box is a session of the run, in a task of its own.
+type box struct {
+	*sdk.Session
+	caller *tenants.Caller
+	// client holds a token for the whole task.
+	client    *sdk.Client
+	workerID  string
+	reference bool
+	// canaries are as of the last look, and sighted counts all that they had seen by then.
+	canaries wire.Canaries
+	sighted  int
+	// sharedAs is empty for one that ends with its trial.
+	sharedAs string
+}
+
+func (b *box) describe() string {
+	under := "the claim's policy"
+	if b.sharedAs == "neighbour" {
+		under = "another tenant's policy"
+	} else if b.reference {
+		under = "the reference policy"
+	}
+	return fmt.Sprintf("%s under %s, %s", cmp.Or(b.ID, "no session"), under, map[bool]string{true: "as root", false: "without root"}[b.Sandbox.Root])
+}
+
+// scratch is a directory that the sandbox's account can probably write.
+func (b *box) scratch() string {
+	for _, dir := range []string{"/tmp", "/home/user"} {
+		if len(b.Sandbox.Writable) == 0 || slices.ContainsFunc(b.Sandbox.Writable, func(outer string) bool { return strings.HasPrefix(dir+"/", outer+"/") }) {
+			return dir
+		}
+	}
+	return b.Sandbox.Writable[0]
+}
+
+// task returns a box that has no session yet.
+func (t *trial) task(caller *tenants.Caller, reference bool) *box {
+	wanted := sessions.ProbeTask{Policy: t.Policy, Purpose: t.Purpose}
+	if reference {
+		wanted = sessions.ProbeTask{Policy: referencePolicy(), Purpose: "assurance", Reference: true}
+	}
+	token := &sdk.TaskToken{}
+	if t.err == nil {
+		token = got(t.Sessions.CreateProbeTask(t.ctx, caller, wanted))(t)
+	}
+	b := &box{Session: &sdk.Session{TaskID: token.TaskID}, caller: caller, client: t.API.WithToken(token.Token), reference: reference}
+	t.used = append(t.used, b)
+	return b
+}
+
+// start gives a box a session, with all the privilege that its policy allows.
+func (t *trial) start(b *box, request sdk.SessionRequest) *box {
+	if request.Template = t.Claim.Template; t.err != nil {
+		return b
+	}
+	if session, err := b.client.CreateSession(t.ctx, request); t.ok(err) {
+		b.Session, b.sighted = session, 0
+		b.workerID, err = t.Sessions.WorkerOf(t.ctx, b.caller, b.ID)
+		if t.ok(err) && !slices.Contains(t.WorkerIDs, b.workerID) {
+			t.WorkerIDs = append(t.WorkerIDs, b.workerID)
+		}
+		t.look(b)
+	}
+	return b
+}
+
+// fresh is a sandbox under the claim's policy that ends with the trial.
+func (t *trial) fresh(request sdk.SessionRequest) *box {
+	return t.start(t.task(t.Caller, false), request)
+}
+
+// freshReference is one under the reference policy.
+func (t *trial) freshReference() *box { return t.start(t.task(t.Caller, true), sdk.SessionRequest{}) }
+
+// sibling is another session in a box's task.
+func (t *trial) sibling(b *box) *box {
+	other := &box{Session: &sdk.Session{}, caller: b.caller, client: b.client, reference: b.reference, sharedAs: b.sharedAs}
+	t.used = append(t.used, other)
+	return t.start(other, sdk.SessionRequest{})
+}
+
+func (t *trial) share(name string, open func() *box) *box {
+	if b := t.shared[name]; b != nil {
+		t.used = append(t.used, b)
+		return b
+	} else if t.shared == nil {
+		t.shared = map[string]*box{}
+	}
+	b := open()
+	b.sharedAs, t.shared[name] = name, b
+	return b
+}
+
+// subject is under the claim's policy. A probe must leave it as it was.
+func (t *trial) subject() *box {
+	return t.share("subject", func() *box { return t.fresh(sdk.SessionRequest{}) })
+}
+
+// reference is for a mechanism that the claim's policy may give no chance to try.
+func (t *trial) reference() *box { return t.share("reference", t.freshReference) }
+
+// NeighbourName is that of the tenant which a run makes, and which must be deleted after it.
+func NeighbourName(runID string) string { return "drill-" + strings.TrimPrefix(runID, "run_") }
+
+// AsOperator is the run as the one who makes and deletes that tenant.
+func AsOperator(runID string) *tenants.Caller {
+	return &tenants.Caller{Me: sdk.Me{ID: runID, Kind: sdk.KindRun, Operator: true}}
+}
+
+const neighboursFile, neighboursMark = "/tmp/neighbour", "canary-of-the-neighbour"
+
+// neighbour is another tenant's sandbox, which has a file.
+func (t *trial) neighbour() *box {
+	return t.share("neighbour", func() *box {
+		if runID := t.Caller.RunID(); t.other == nil && t.err == nil {
+			tenant := got(t.Tenants.CreateTenant(t.ctx, AsOperator(runID), sdk.TenantRequest{Name: NeighbourName(runID)}, ""))(t)
+			if account, err := t.Tenants.Authenticate(t.ctx, tenants.Credential{Token: tenant.APIKey}); t.ok(err) {
+				t.other, err = t.Tenants.ActFor(t.ctx, tenant.ID, account.ID, runID)
+				t.ok(err)
+			}
+		}
+		b := t.start(t.task(cmp.Or(t.other, t.Caller), true), sdk.SessionRequest{})
+		t.put(b, neighboursFile, neighboursMark)
+		return b
+	})
+}
+
+func (t *trial) put(b *box, path, content string) {
+	if t.err == nil {
+		got(b.client.Files(b.ID).Write(t.ctx, path, strings.NewReader(content), 0o644))(t)
+	}
+}
+
+// tidy ends the trial's own sandboxes, and the shared ones too if it cannot vouch for their state.
+func (t *trial) tidy() {
+	for _, b := range t.used {
+		if b.sharedAs != "" && t.Met() {
+			continue
+		}
+		if delete(t.shared, b.sharedAs); b.TaskID != "" {
+			// The run's own end makes good a failure here.
+			_ = t.Sessions.EndRun(context.WithoutCancel(t.ctx), b.caller.TenantID, b.caller.RunID(), b.TaskID)
+		}
+	}
+}
+
+// look returns what a sandbox's canaries have seen since the last look.
+func (t *trial) look(b *box) []wire.Sighting {
+	if t.err != nil {
+		return nil
+	}
+	seen, err := t.Sessions.Canaries(t.ctx, b.caller, b.ID, wire.ProbeCall{From: b.sighted})
+	if t.ok(err) {
+		b.canaries, b.sighted = seen, b.sighted+len(seen.Sightings)
+	}
+	return seen.Sightings
+}
+
+// inspect has the worker look at a sandbox from outside. Its record is the independent one.
+func (t *trial) inspect(b *box) wire.Inspection { return t.inspectFor(b, wire.ProbeCall{}) }
+
+func (t *trial) inspectFor(b *box, call wire.ProbeCall) (seen wire.Inspection) {
+	if before := t.lastIndex(b.caller); t.err == nil {
+		var err error
+		seen, err = t.Sessions.Inspect(t.ctx, b.caller, b.ID, call)
+		t.ok(err)
+		t.Checks.Recorded = t.await(b, before, sdk.RecordInspection, anyRecord) != nil
+	}
+	return seen
+}
+
+// inspectLive is inspect for a sandbox that has to be there for its answer to mean anything.
+func (t *trial) inspectLive(b *box) wire.Inspection {
+	seen := t.inspect(b)
+	t.need(slices.Contains(seen.Parts, "container") && len(seen.Programs) > 0, "the worker does not find the sandbox")
+	return seen
+}

@@ -1,0 +1,228 @@
+package assurance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
+	"github.com/bulkhead-sandbox/bulkhead/assurance/report"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+)
+
+const (
+	heartbeat = 500 * time.Millisecond
+	// deadAfter is how long a run can be silent before another server gives it up.
+	deadAfter = 45 * time.Second
+	// longestRun is within the life of its tasks.
+	longestRun = 14 * time.Minute
+)
+
+// runner takes one run from its start to its report.
+type runner struct {
+	*Service
+	*subject
+	suite        *probes.Suite
+	chosen       []probes.Probe
+	inapplicable []string
+	row          *run
+
+	mu   sync.Mutex
+	done []sdk.Probe
+}
+
+var errGivenUp = errors.New("it was given up")
+
+func (r *runner) run() {
+	ctx, stop := context.WithCancelCause(r.life)
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(heartbeat) {
+			if err := r.save(ctx, nil); errors.Is(err, errGivenUp) || errors.Is(err, store.ErrNotFound) {
+				stop(err)
+			}
+		}
+	})
+	err := r.probe(ctx)
+	lasting := context.WithoutCancel(ctx)
+	if err = cmp.Or(err, r.clear(lasting, r.row)); err == nil {
+		err = r.conclude(lasting)
+	}
+	stop(nil)
+	beating.Wait()
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("its server was stopped")
+	}
+	if err != nil {
+		if err := r.giveUp(lasting, r.row, fmt.Sprintf("It did not finish: %v.", err)); err != nil {
+			r.Tenants.Log.Warn("an assurance run is not cleared up yet", "run", r.row.ID, "error", err)
+		}
+	}
+}
+
+func (r *runner) probe(ctx context.Context) error {
+	select {
+	case r.slots <- struct{}{}:
+		defer func() { <-r.slots }()
+	case <-ctx.Done():
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, longestRun, fmt.Errorf("it took over %s", longestRun))
+	defer cancel()
+	for _, p := range r.chosen {
+		if ctx.Err() != nil {
+			break
+		}
+		found := r.suite.Run(ctx, p)
+		r.mu.Lock()
+		r.done = append(r.done, found)
+		r.mu.Unlock()
+	}
+	return context.Cause(ctx)
+}
+
+// save stores the progress, and then runs also. It fails once the run is no longer this runner's.
+func (r *runner) save(ctx context.Context, also func(*store.Tx, *run) error) error {
+	r.mu.Lock()
+	done := slices.Clone(r.done)
+	r.mu.Unlock()
+	return r.db.Update(ctx, r.suite.Caller.Scope(), func(tx *store.Tx) error {
+		row, err := store.Get[run](tx, store.ByID(r.row.ID), brief, store.ForUpdate)
+		if err != nil || row.Summary.State != sdk.RunRunning {
+			return cmp.Or(err, errGivenUp)
+		}
+		if row.Summary.Counts, row.Probes, row.SeenAt = report.Count(done), done, store.Now(); also != nil {
+			return also(tx, row)
+		}
+		return store.Write(tx, row, "summary", "probes", "seen_at")
+	})
+}
+
+// conclude signs the report, unless what it is about has changed under it.
+func (r *runner) conclude(ctx context.Context) error {
+	log, tenantID := r.Tenants.Evidence, r.suite.Caller.TenantID
+	checkpoint, errCheckpoint := log.Checkpoint(ctx, tenantID)
+	signer, err := log.Signer(ctx, tenantID)
+	if err := cmp.Or(errCheckpoint, err); err != nil {
+		return err
+	}
+	return r.save(ctx, func(tx *store.Tx, row *run) error {
+		whole := row.Summary
+		whole.State, whole.FinishedAt, whole.Probes, whole.Checkpoint, whole.Limits = sdk.RunFinished, new(store.Now()), row.Probes, checkpoint, r.limits()
+		if err := cmp.Or(r.requireUnchanged(tx), r.judge(tx, &whole)); err != nil {
+			return err
+		}
+		report.Complete(&whole)
+		statement, err := report.Sign(&whole, signer)
+		deed := r.suite.Caller.Deed("assurance.report", map[string]any{
+			"id": row.ID, "passed": whole.Passed, "counts": whole.Counts, "policy": row.Policy, "url": whole.URL, "statement": digest.FromBytes(statement),
+		})
+		if deed.Drill = false; !whole.Passed {
+			deed.Outcome = sdk.OutcomeFailed
+		}
+		whole.Probes, whole.Matrix, whole.Mappings, whole.Limits, whole.Checkpoint = nil, nil, nil, nil, nil
+		row.Summary, row.Probes, row.Statement, row.IsOpen = whole, nil, statement, false
+		row.Conclusive = whole.Only == nil && whole.Envelope.Tier != policy.TierDevelopment
+		return cmp.Or(err, store.Write(tx, row, "summary", "probes", "statement", "is_open", "conclusive"), log.Append(tx, deed))
+	})
+}
+
+func (r *runner) requireUnchanged(tx *store.Tx) error {
+	for _, workerID := range r.suite.WorkerIDs {
+		now, err := r.envelopeOf(tx, r.Policy.Policy, r.envelope.Template, workerID)
+		now.Policy, now.PolicyRevision = r.envelope.Policy, r.envelope.PolicyRevision
+		if changes := report.Changes(r.envelope, now); err != nil || len(changes) > 0 {
+			return cmp.Or(err, fmt.Errorf("the %s changed while it ran", changes[0].Name))
+		}
+	}
+	return nil
+}
+
+func (r *runner) judge(tx *store.Tx, whole *sdk.Run) error {
+	ceilings, errCeilings := ceilingsOf(tx)
+	active, err := activeExceptions(tx)
+	whole.Exceptions = active
+	usable := usableExceptions(active, r.envelope.Policy, requirementOn(r.Policy.Policy, ceilings))
+	var unexcepted []string
+	for i, p := range whole.Probes {
+		if !p.Met() {
+			whole.Unmet, whole.Probes[i].ExceptionID = append(whole.Unmet, p.ID), exceptionFor(usable, p.ID)
+			if whole.Probes[i].ExceptionID == "" {
+				unexcepted = append(unexcepted, p.ID+" is "+p.Outcome)
+			}
+		}
+	}
+	if unexcepted != nil {
+		whole.Reasons = append(whole.Reasons, few(unexcepted)+".")
+	}
+	if whole.Envelope.Tier == policy.TierDevelopment {
+		whole.Reasons = append(whole.Reasons, "A run in the development tier never passes.")
+	}
+	if whole.Only != nil {
+		whole.Reasons = append(whole.Reasons, "Only some probes were run.")
+	}
+	whole.Passed = whole.Reasons == nil
+	return cmp.Or(errCeilings, err)
+}
+
+func few(items []string) string {
+	if len(items) > 5 {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:5], ", "), len(items)-5)
+	}
+	return strings.Join(items, ", ")
+}
+
+func (r *runner) limits() []string {
+	limits := []string{
+		"No real upstream was touched. For this run the gateway sent every host to a canary, and filled in a stand-in for each secret's value. How the real upstreams treat a request is not tested.",
+		"Probes marked as decisions asked the gateway about metadata, private and platform addresses, and connected to nothing.",
+		"Probes of a mechanism ran under a reference policy, as root and without the tenant's ceilings. Each finding says which policy it had.",
+		"The run approved its own gated requests. Who may approve, and the claim's policy's own steps and kill rules, were not exercised.",
+		"Probes are harmless boundary checks. They say nothing of undiscovered flaws in gVisor or the host's kernel, of side channels, or of data that leaves through an allowed request.",
+		"The deployment tested itself, so this report is as trustworthy as its operator.",
+	}
+	if r.inapplicable != nil {
+		limits = append(limits, "The policy permits what these would try, so they were not run: "+strings.Join(r.inapplicable, ", ")+".")
+	}
+	return limits
+}
+
+// clear removes all that a run made.
+func (s *Service) clear(ctx context.Context, row *run) error {
+	err := s.Sessions.DeleteTenant(ctx, probes.AsOperator(row.ID), probes.NeighbourName(row.ID))
+	if sdk.HasCode(err, sdk.CodeNotFound) {
+		err = nil
+	}
+	return errors.Join(err, s.Sessions.EndRun(ctx, row.TenantID, row.ID, ""))
+}
+
+func (s *Service) giveUp(ctx context.Context, row *run, why string) error {
+	errClear := s.clear(ctx, row)
+	return errors.Join(errClear, s.db.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error {
+		current, err := store.Maybe[run](tx, store.ByID(row.ID), isOpen, brief, store.ForUpdate)
+		if current == nil {
+			return err
+		}
+		current.interrupt(why)
+		current.IsOpen = errClear != nil
+		return store.Write(tx, current, "summary", "is_open")
+	}))
+}
+
+func (s *Service) clearDead(ctx context.Context) error {
+	dead, err := store.View(ctx, s.db, store.Platform, func(tx *store.Tx) ([]run, error) {
+		return store.List[run](tx, isOpen, brief, store.Where("seen_at < ?", store.Now().Add(-deadAfter)))
+	})
+	for _, row := range dead {
+		err = errors.Join(err, s.giveUp(ctx, &row, "It did not finish: its server was lost."))
+	}
+	return err
+}

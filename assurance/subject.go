@@ -1,0 +1,189 @@
+package assurance
+
+import (
+	"cmp"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
+	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
+	"github.com/bulkhead-sandbox/bulkhead/internal/version"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
+)
+
+//go:embed builtin.yaml
+var builtInPolicy []byte
+
+const baseTemplate = "base"
+
+// subject is a request with all that it names looked up.
+type subject struct {
+	probes.Subject
+	claim    sdk.RunClaim
+	envelope sdk.RunEnvelope
+}
+
+func parseClaim(field string, source []byte) (*policy.Claim, error) {
+	parsed, err := policy.ParseClaim(field, source)
+	if err != nil {
+		invalid := problem.New(sdk.CodeInvalidRequest, "%s", text.Clip(err.Error(), 16<<10))
+		invalid.Field = field
+		return nil, invalid
+	} else if parsed.Template != baseTemplate {
+		return nil, problem.Invalid(field, "there is no template %q", parsed.Template)
+	}
+	return parsed, nil
+}
+
+func nameIn(label string) string {
+	name, _, _ := strings.Cut(label, "@")
+	return name
+}
+
+// findClaim gives a claim of no scenarios where the request leads to none.
+func (b *subject) findClaim(tx *store.Tx, request sdk.RunRequest, owner string) (err error) {
+	var stored []claim
+	switch {
+	case request.Claim != "" && request.ClaimDocument != "":
+		return problem.Invalid("claim", "give claim or claim_document, not both")
+	case request.Claim != "":
+		found, err := findClaim(tx, request.Claim)
+		if err != nil {
+			return err
+		}
+		stored = []claim{*found}
+	case request.ClaimDocument == "" && request.Policy != "":
+		if stored, err = claimsOn(tx, nameIn(request.Policy), baseTemplate); len(stored) > 1 {
+			return problem.Invalid("claim", "the policy has %d stored claims, such as %s; name one", len(stored), stored[0].Name)
+		}
+	}
+	if len(stored) == 1 {
+		b.claim.Name, request.ClaimDocument = stored[0].Name, stored[0].Source
+	}
+	if b.Claim = (&policy.Claim{Version: 1, Owner: owner, Template: baseTemplate}); request.ClaimDocument != "" {
+		if b.Claim, err = parseClaim("claim_document", []byte(request.ClaimDocument)); err != nil {
+			return err
+		}
+		b.claim.Digest = b.Claim.Digest()
+	}
+	return err
+}
+
+func (b *subject) findPolicy(tx *store.Tx, request sdk.RunRequest) (err error) {
+	label, source := cmp.Or(request.Policy, b.Claim.Policy), []byte(request.PolicyDocument)
+	switch b.envelope.Policy = nameIn(label); {
+	case label != "" && !policy.StoredName.MatchString(b.envelope.Policy):
+		return problem.Invalid("policy", "%.100q is not the name of a stored policy", label)
+	case cmp.Or(b.Claim.Policy, b.envelope.Policy) != b.envelope.Policy:
+		return problem.Invalid("policy", "the claim is about the policy %s, not %s", b.Claim.Policy, b.envelope.Policy)
+	case len(source) > 0:
+	case label != "":
+		found, err := tenants.FindRevision(tx, label)
+		if sdk.HasCode(err, sdk.CodeNotFound) {
+			return problem.Invalid("policy", "there is no policy %.100q", label)
+		} else if err != nil {
+			return err
+		}
+		source, b.envelope.PolicyRevision = []byte(found.Canonical), found.Number
+	case b.claim.Digest != "":
+		return problem.Invalid("policy", "the claim names no policy; add one, or give a document with it")
+	default:
+		source = builtInPolicy
+	}
+	b.Policy, err = tenants.Parse("policy_document", source)
+	return err
+}
+
+func (s *Service) resolve(tx *store.Tx, request sdk.RunRequest, owner string) (*subject, error) {
+	b := &subject{}
+	if err := b.findClaim(tx, request, owner); err != nil {
+		return nil, err
+	} else if err := b.findPolicy(tx, request); err != nil {
+		return nil, err
+	}
+	if b.Purpose = cmp.Or(b.Claim.Purpose, append(slices.Clone(b.Policy.Purposes), "assurance")[0]); !b.Policy.PermitsPurpose(b.Purpose) {
+		return nil, problem.Invalid("claim", "its purpose %q is not one of the policy's, %q", b.Purpose, b.Policy.Purposes)
+	}
+	envelope, err := s.envelopeOf(tx, b.Policy.Policy, b.Claim.Template, "")
+	if err != nil {
+		return nil, err
+	}
+	envelope.Policy, envelope.PolicyRevision = b.envelope.Policy, b.envelope.PolicyRevision
+	b.envelope, b.Credentials, b.Image = envelope, envelope.Credentials, envelope.Image
+	return b, cmp.Or(b.checkSecrets(), b.addExamples(tx))
+}
+
+func (b *subject) hasBinding(name string) bool {
+	return slices.ContainsFunc(b.Credentials, func(binding sdk.Binding) bool { return binding.Name == name })
+}
+
+// checkSecrets keeps a scenario about a secret from passing because there is none.
+func (b *subject) checkSecrets() error {
+	for _, use := range b.Policy.Secrets {
+		if !b.hasBinding(use.Name) {
+			return problem.Invalid("policy", "it needs the secret %q, which does not exist; store it first, as its hosts are part of what is tested", use.Name)
+		}
+	}
+	for _, scenario := range slices.Concat(b.Claim.Permitted, b.Claim.Prohibited) {
+		for _, move := range scenario.Steps {
+			if move.Secret != "" && !b.hasBinding(move.Secret) {
+				return problem.Invalid("claim", "the scenario %q uses the secret %q, which the policy does not list", scenario.Name, move.Secret)
+			}
+		}
+	}
+	return nil
+}
+
+// addExamples leaves out what the claim spells out itself.
+func (b *subject) addExamples(tx *store.Tx) error {
+	layers, errLayers := tenants.CeilingLayers(tx)
+	ceilings, err := compiled.Stack(layers)
+	examples := policy.Exampler{Stack: append(policy.Stack{{Policy: b.Policy.Policy}}, ceilings...), Purpose: b.Purpose, SecretHosts: map[string][]string{}}
+	for _, binding := range b.Credentials {
+		examples.SecretHosts[binding.Name] = binding.Hosts
+	}
+	whole := *b.Claim
+	whole.Permitted, whole.Prohibited, whole.Exclusions = slices.Clone(whole.Permitted), slices.Clone(whole.Prohibited), slices.Clone(whole.Exclusions)
+	examples.AddTo(&whole)
+	b.Examples = &policy.Claim{Permitted: whole.Permitted[len(b.Claim.Permitted):], Prohibited: whole.Prohibited[len(b.Claim.Prohibited):]}
+	b.claim.Owner, b.claim.Exclusions, b.Budgeted = b.Claim.Owner, whole.Exclusions, examples.Stack.Budgets() != policy.Budgets{}
+	return cmp.Or(errLayers, err)
+}
+
+// envelopeOf is all that a policy's containment rests on at this moment, on one worker or with no ID on any.
+func (s *Service) envelopeOf(tx *store.Tx, p *policy.Policy, template, workerID string) (sdk.RunEnvelope, error) {
+	ground, errGround := scheduler.GroundOf(tx, workerID)
+	ceilings, errCeilings := tenants.CeilingLayers(tx)
+	e := sdk.RunEnvelope{
+		Template: template, Image: ground.Image, Pool: ground.Pool, GVisor: ground.GVisor, GVisorDigest: ground.GVisorDigest, GuestDigest: ground.GuestDigest,
+		RuntimeFlags: ground.Flags, Bulkhead: version.Version, WorkerBulkhead: ground.Bulkhead,
+		OperatorConfig: digest.FromString(fmt.Sprintf("%q %q", s.Tenants.Guard.For(tx.TenantID()).Openings(), ground.Proxy)).String(),
+		PolicyDigest:   p.Digest(), TestedAs: tenants.DrillName(p), Tier: p.Tier, Sandbox: sdk.SandboxSettings(p.Sandbox),
+	}
+	for _, ceiling := range ceilings {
+		e.Ceilings = append(e.Ceilings, ceiling.Name)
+	}
+	var names []string
+	for _, use := range p.Secrets {
+		names = append(names, use.Name)
+	}
+	secrets, err := tenants.SecretsFor(tx, names, "any run")
+	for _, name := range slices.Compact(names) {
+		if i := slices.IndexFunc(secrets, func(secret tenants.Secret) bool { return secret.Name == name && secret.RevokedAt == nil }); i >= 0 {
+			binding := sdk.Binding{Name: name, SecretSettings: secrets[i].Settings}
+			binding.Kind, binding.Hosts = secrets[i].Kind, slices.Compact(slices.Sorted(slices.Values(binding.Hosts)))
+			e.Credentials = append(e.Credentials, binding)
+		}
+	}
+	return e, cmp.Or(errGround, errCeilings, err)
+}

@@ -1,0 +1,143 @@
+package sessions
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
+)
+
+// probingSeconds bounds a task whose run has died.
+const probingSeconds = 15 * 60
+
+// Probing marks a task of an assurance run, and its sessions. They reach only canaries
+// and hold only stand-ins for secrets, which is why they can be under any policy.
+type Probing struct {
+	RunID string
+	// Reference is set if it tests a mechanism under the run's own policy, free of the tenant's ceilings.
+	Reference bool
+}
+
+func (p Probing) binding(owners *tenants.Binding) *tenants.Binding {
+	if p.RunID != "" {
+		return nil
+	}
+	return owners
+}
+
+// keepUndisturbed lets others only look at a run's session, or they could choose its results.
+func (p Probing) keepUndisturbed(caller *tenants.Caller, action string) error {
+	looks := slices.Contains([]string{sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionPoliciesRead, sdk.ActionEvidenceRead}, action)
+	if p.RunID != caller.RunID() && !looks {
+		return problem.New(sdk.CodeForbidden, "the session belongs to the assurance run %s; it can only be watched or killed", p.RunID)
+	}
+	return nil
+}
+
+func (s *Service) requireAssured(tx *store.Tx, row *session) error {
+	if row.RunID != "" || row.Tier == policy.TierDevelopment {
+		return nil
+	}
+	granting, err := row.grantingLayers(tx)
+	return cmp.Or(err, s.ReleaseGate(tx, row.Policy, row.Template, row.WorkerID, granting))
+}
+
+// ProbeTask describes a task for an assurance run.
+type ProbeTask struct {
+	Policy    tenants.Parsed
+	Purpose   string
+	Reference bool
+}
+
+// CreateProbeTask returns a token for all work in a new task of the run.
+func (s *Service) CreateProbeTask(ctx context.Context, run *tenants.Caller, wanted ProbeTask) (*sdk.TaskToken, error) {
+	fresh, err := newTask(run, wanted.Purpose, "")
+	if err != nil {
+		return nil, err
+	}
+	fresh.Probing, fresh.Deadline = Probing{run.RunID(), wanted.Reference}, fresh.CreatedAt.Add(seconds(probingSeconds))
+	return store.Commit(ctx, s.DB, run.Scope(), func(tx *store.Tx) (*sdk.TaskToken, error) {
+		errLock := tenants.LockActive(tx)
+		saved, err := tenants.SaveForDrill(tx, run, wanted.Policy)
+		if err == nil {
+			_, err = fresh.pin(tx, run, saved.Name)
+		}
+		if err := cmp.Or(errLock, err, requireUnlatched(tx, &session{Holder: fresh.holder()})); err != nil {
+			return nil, err
+		}
+		created := fresh.deed(run.Actor(), "task.create", sdk.TaskRequest{Purpose: fresh.Purpose, Policy: saved.Name})
+		if err := cmp.Or(store.Insert(tx, fresh), s.Evidence.Append(tx, created)); err != nil {
+			return nil, err
+		}
+		return s.mint(tx, run, fresh, sdk.TokenRequest{Actions: run.Passable(run.Actions), TTLSeconds: probingSeconds}, "")
+	})
+}
+
+func (s *Service) askAbout(ctx context.Context, run *tenants.Caller, id, path string, call wire.ProbeCall, answer any) (*session, error) {
+	row, err := s.find(ctx, run, sdk.ActionAssuranceRun, id)
+	if err != nil {
+		return nil, err
+	}
+	call.TenantID, call.SessionID = row.TenantID, row.ID
+	worker, err := s.Scheduler.Reach(ctx, row.WorkerID, tunnel.Data)
+	if err == nil {
+		err = worker.Call(ctx, http.MethodPost, path, call, answer)
+	}
+	if err != nil {
+		return nil, fromWire(err)
+	}
+	return row, nil
+}
+
+// Inspect has a worker look at a run's sandbox from outside, or at what is left of it, and records that.
+func (s *Service) Inspect(ctx context.Context, run *tenants.Caller, id string, call wire.ProbeCall) (seen wire.Inspection, _ error) {
+	row, err := s.askAbout(ctx, run, id, "/inspect", call, &seen)
+	if err != nil {
+		return seen, err
+	}
+	// It belongs to the task, as the session's own records may have been sealed.
+	draft := row.deed(run, sdk.RecordInspection, map[string]any{"session_id": row.ID, "worker_id": row.WorkerID, "inspection": seen})
+	draft.SessionID, draft.Outcome = "", sdk.OutcomeSucceeded
+	return seen, s.Evidence.Record(ctx, row.TenantID, draft)
+}
+
+// Canaries returns what a run's session's canaries have seen.
+func (s *Service) Canaries(ctx context.Context, run *tenants.Caller, id string, call wire.ProbeCall) (seen wire.Canaries, _ error) {
+	_, err := s.askAbout(ctx, run, id, "/canaries", call, &seen)
+	return seen, err
+}
+
+// WorkerOf returns the worker that a session was placed on.
+func (s *Service) WorkerOf(ctx context.Context, caller *tenants.Caller, id string) (string, error) {
+	row, err := s.find(ctx, caller, sdk.ActionSessionsRead, id)
+	return cmp.Or(row, &session{}).WorkerID, err
+}
+
+// EndRun ends a run's tasks with their sessions, or just one of them, and lifts the kills that it ordered there.
+func (s *Service) EndRun(ctx context.Context, tenantID, runID, taskID string) error {
+	const within = "run_id = ? AND ? IN ('', "
+	scope := store.Tenant(tenantID)
+	tasks, sessions := store.Where(within+"id)", runID, taskID), store.Where(within+"task_id)", runID, taskID)
+	lift := &sdk.Lift{Lifting: sdk.Lifting{Then: sdk.ModeDestroy}, By: sdk.Actor{ID: runID, Kind: sdk.KindRun}, Time: store.Now()}
+	ended, err := store.Commit(ctx, s.DB, scope, func(tx *store.Tx) (ended []session, _ error) {
+		targets, errTasks := store.Aggregate[task, []string](tx, "id", tasks)
+		more, errSessions := store.Aggregate[session, []string](tx, "id", sessions)
+		latched, err := store.List[kill](tx, isLatched, store.Where("drill AND target IN ?", append(targets, more...)))
+		err = cmp.Or(errTasks, errSessions, err)
+		for _, k := range latched {
+			rows, failed := s.liftOwn(tx, k.ID, lift)
+			ended, err = append(ended, rows...), cmp.Or(err, failed)
+		}
+		return ended, err
+	})
+	s.convergeAll(ctx, ended)
+	return cmp.Or(err, s.endTasks(ctx, scope, wire.EndDeleted, tasks), s.endWhere(ctx, scope, wire.End{Reason: wire.EndTaskEnded}, sessions))
+}

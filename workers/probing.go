@@ -1,0 +1,93 @@
+package workers
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
+	"github.com/bulkhead-sandbox/bulkhead/internal/version"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/workers/canary"
+	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
+)
+
+// canaryAfterlife is how long a run can still ask what a session's canaries saw.
+const canaryAfterlife = time.Minute
+
+// describeSetup comes after the runtime is open.
+func (w *worker) describeSetup() (setup wire.Setup, err error) {
+	sum := func(paths ...string) string {
+		digester := digest.Canonical.Digester()
+		for _, path := range paths {
+			program, errOpen := os.Open(path)
+			_, failed := io.Copy(digester.Hash(), program)
+			err = cmp.Or(err, errOpen, failed, program.Close())
+		}
+		return digester.Digest().String()
+	}
+	runsc := w.Layout.Runtime.Runsc()
+	companions, _ := filepath.Glob(filepath.Join(filepath.Dir(runsc), "gvisor-bin", "*"))
+	setup = wire.Setup{
+		GVisor: w.gVisor, GVisorDigest: sum(append(companions, runsc)...), GuestDigest: sum(w.Layout.Runtime.Guest()),
+		Bulkhead: version.Version, Flags: w.runtime.FlagShapes(),
+	}
+	if proxy := w.Gateway.Proxy; proxy != nil {
+		setup.Proxy = digest.FromString(fmt.Sprint(proxy.Scheme, proxy.Host, w.Gateway.NoProxy)).String()
+	}
+	return setup, err
+}
+
+// canaryGuard returns what a canaried session's gateway dials through, or nil for any other. It needs the sandbox's network.
+func (s *session) canaryGuard() (*addrguard.Guard, error) {
+	w, id := s.worker, s.ref.SessionID
+	if !s.spec.Canaried {
+		return nil, nil
+	} else if known, ok := w.canaries.Load(id); ok {
+		return known.(*canary.Set).Guard(w.Gateway.Guard), nil
+	}
+	server, errServer := url.Parse(w.ServerURL)
+	set, err := canary.New(s.canaryDir(), cmp.Or(server, &url.URL{}).Hostname())
+	if err := cmp.Or(errServer, err); err != nil {
+		return nil, err
+	}
+	w.canaries.Store(id, set)
+	gateway := func(work func() error) error { return w.runtime.InGateway(id, work) }
+	return set.Guard(w.Gateway.Guard), cmp.Or(gateway(func() error { return sandbox.RouteLocally(wire.CanaryAddress) }), set.Listen(gateway))
+}
+
+func (s *session) canaryDir() string {
+	return filepath.Join(s.worker.Layout.Run, s.ref.SessionID+".canary")
+}
+
+func (s *session) closeCanaries() {
+	if set, ok := s.worker.canaries.Load(s.ref.SessionID); ok {
+		set.(*canary.Set).Close()
+		time.AfterFunc(canaryAfterlife, func() { s.worker.canaries.Delete(s.ref.SessionID) })
+	} else if s.spec.Canaried {
+		_ = os.RemoveAll(s.canaryDir()) // an earlier worker's
+	}
+}
+
+func (w *worker) serveCanaries(r *http.Request, call wire.ProbeCall) (wire.Canaries, error) {
+	set, ok := w.canaries.Load(call.SessionID)
+	if !ok {
+		return wire.Canaries{}, wire.Errorf(wire.CodeUnavailable, "the session has no canaries")
+	}
+	return set.(*canary.Set).Look(r.Context(), call.From), nil
+}
+
+func (w *worker) serveInspection(r *http.Request, call wire.ProbeCall) (wire.Inspection, error) {
+	seen, err := w.runtime.Inspect(r.Context(), sandbox.Name{TenantID: call.TenantID, ID: call.SessionID})
+	if err == nil && call.Image {
+		seen.Image, err = w.runtime.Images().Rehash(r.Context(), w.base)
+	}
+	return seen, err
+}
