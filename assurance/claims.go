@@ -17,7 +17,11 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
-const maxClaims = 200
+const (
+	maxClaims = 50
+	// scheduleRetry follows a scheduled run that was interrupted.
+	scheduleRetry = 15 * time.Minute
+)
 
 type claim struct {
 	store.Owned
@@ -75,14 +79,39 @@ func (s *Service) PutClaim(ctx context.Context, caller *tenants.Caller, name str
 	if parsed.EveryHours > 0 {
 		row.DueAt = &row.SavedAt
 	}
+	if _, err := store.View(ctx, s.db, caller.Scope(), func(tx *store.Tx) (*subject, error) {
+		return s.resolve(tx, sdk.RunRequest{ClaimDocument: row.Source}, "")
+	}); err != nil {
+		return nil, err
+	}
 	return tenants.Administer(ctx, s.Tenants, caller, sdk.ActionAccessWrite, tenants.Change{Type: "claim.put", Request: parsed}, func(tx *store.Tx) (*sdk.Claim, error) {
-		if _, err := s.resolve(tx, sdk.RunRequest{ClaimDocument: row.Source}, ""); err != nil {
+		old, err := store.Maybe[claim](tx, named(name))
+		if old != nil && old.Digest != row.Digest {
+			err = s.passLoosening(tx, caller, old, "replace", row.Source)
+		}
+		if err != nil {
 			return nil, err
 		}
 		return store.Show(row, s.keepOpen(tx, row.Policy, "--claim FILE", func() error {
 			_, err := store.Delete[claim](tx, named(name))
 			return cmp.Or(err, store.RequireRoom[claim](tx, "claims", maxClaims), store.Insert(tx, row))
 		}))
+	})
+}
+
+// passLoosening puts the gates on widening before a change that can open a release gate.
+func (s *Service) passLoosening(tx *store.Tx, caller *tenants.Caller, old *claim, verb, shown string) error {
+	layers, errLayers := tenants.CeilingLayers(tx)
+	current, err := tenants.CurrentRevision(tx, old.Policy)
+	if current != nil {
+		layers = append(layers, current.Layer())
+	}
+	if err := cmp.Or(errLayers, err); err != nil {
+		return err
+	}
+	return s.Tenants.Pass(tx, caller, tenants.Step{
+		Act: policy.Act{Kind: policy.StepWiden}, Layers: layers, Body: []byte(shown), Hidden: old.Digest,
+		Action: sdk.Action{Summary: verb + " the claim " + old.Name + " on " + old.Policy},
 	})
 }
 
@@ -101,7 +130,11 @@ func (s *Service) ListClaims(ctx context.Context, caller *tenants.Caller, paging
 // DeleteClaim leaves its reports.
 func (s *Service) DeleteClaim(ctx context.Context, caller *tenants.Caller, name string) error {
 	_, err := tenants.Administer(ctx, s.Tenants, caller, sdk.ActionAccessWrite, tenants.Change{Type: "claim.delete", Name: name}, func(tx *store.Tx) (int64, error) {
-		if _, err := findClaim(tx, name); err != nil {
+		old, err := findClaim(tx, name)
+		if err == nil {
+			err = s.passLoosening(tx, caller, old, "delete", old.Source)
+		}
+		if err != nil {
 			return 0, err
 		}
 		return store.Delete[claim](tx, named(name))
@@ -112,7 +145,7 @@ func (s *Service) DeleteClaim(ctx context.Context, caller *tenants.Caller, name 
 // startDue passes over a tenant that has a run under way, until that has ended.
 func (s *Service) startDue(ctx context.Context) error {
 	due, err := store.View(ctx, s.db, store.Platform, func(tx *store.Tx) ([]claim, error) {
-		return store.List[claim](tx, store.Where("due_at <= ? AND tenant_id NOT IN (SELECT tenant_id FROM runs WHERE is_open)", store.Now()), store.OrderBy("due_at"), store.Limit(1))
+		return store.List[claim](tx, store.Where("due_at <= ? AND tenant_id NOT IN (SELECT tenant_id FROM runs WHERE is_open AND running)", store.Now()), store.OrderBy("due_at"), store.Limit(1))
 	})
 	for _, c := range due {
 		err = errors.Join(err, s.startScheduled(ctx, c))
@@ -136,7 +169,7 @@ func (s *Service) startScheduled(ctx context.Context, c claim) error {
 	}
 	if refusal, refused := errors.AsType[*sdk.Problem](err); refused {
 		// Nobody is waiting for the answer, so it goes where webhooks will find it.
-		return s.Tenants.Evidence.Record(ctx, c.TenantID, evidence.NewDraft("assurance.report", sdk.OutcomeFailed,
+		return s.Tenants.Evidence.Record(ctx, c.TenantID, evidence.NewDraft(recordReport, sdk.OutcomeFailed,
 			map[string]any{"claim": c.Name, "policy": c.Policy, "passed": false, "not_started": refusal.Detail}))
 	}
 	return err

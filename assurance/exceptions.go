@@ -89,7 +89,7 @@ func checkTerms(terms sdk.ExceptionRequest) error {
 		}
 	}
 	for _, id := range terms.Probes {
-		if len(id) > 300 || tenants.CheckLine("probes", id) != nil || (id != sdk.AllProbes && !probes.IsID(id)) {
+		if len(id) > 300 || tenants.CheckLine("probes", id) != nil || (id != sdk.AllProbes && (!strings.Contains(id, "/") || !probes.Exists(id))) {
 			return problem.Invalid("probes", "%.100q is not the ID of a probe, such as egress/udp", id)
 		}
 	}
@@ -111,7 +111,7 @@ func holdsOn(tx *store.Tx, policyName string) ([]policy.Hold, error) {
 	ceilings, err := ceilingsOf(tx)
 	if err := cmp.Or(errPolicy, err); err != nil {
 		return nil, err
-	} else if requirementOn(p, ceilings).byOperator {
+	} else if requirementOn(ceilings, p).byOperator {
 		return nil, problem.New(sdk.CodeForbidden, "the operator's ceiling requires this report, so the tenant cannot make an exception")
 	}
 	stack := append(policy.Stack{{Name: current.Layer().Name, Policy: p}}, ceilings...)

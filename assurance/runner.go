@@ -5,12 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/opencontainers/go-digest"
 
 	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
 	"github.com/bulkhead-sandbox/bulkhead/assurance/report"
@@ -22,9 +21,9 @@ import (
 const (
 	heartbeat = 500 * time.Millisecond
 	// deadAfter is how long a run can be silent before another server gives it up.
-	deadAfter = 45 * time.Second
-	// longestRun is within the life of its tasks.
-	longestRun = 14 * time.Minute
+	deadAfter = 15 * time.Second
+	// longestRun bounds how long one tenant keeps the next waiting.
+	longestRun = 8 * time.Minute
 )
 
 // runner takes one run from its start to its report.
@@ -54,8 +53,8 @@ func (r *runner) run() {
 	})
 	err := r.probe(ctx)
 	lasting := context.WithoutCancel(ctx)
-	if err = cmp.Or(err, r.clear(lasting, r.row)); err == nil {
-		err = r.conclude(lasting)
+	if err == nil {
+		err = r.conclude(lasting, r.clear(lasting, r.row) == nil)
 	}
 	stop(nil)
 	beating.Wait()
@@ -69,7 +68,13 @@ func (r *runner) run() {
 	}
 }
 
-func (r *runner) probe(ctx context.Context) error {
+func (r *runner) probe(ctx context.Context) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // the process serves every tenant
+			r.Tenants.Log.Error("panic in a probe", "cause", fmt.Sprint(cause), "stack", string(debug.Stack()))
+			err = errors.New("a probe broke; the server's log has the cause")
+		}
+	}()
 	select {
 	case r.slots <- struct{}{}:
 		defer func() { <-r.slots }()
@@ -78,10 +83,10 @@ func (r *runner) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, longestRun, fmt.Errorf("it took over %s", longestRun))
 	defer cancel()
 	for _, p := range r.chosen {
+		found := r.suite.Run(ctx, p)
 		if ctx.Err() != nil {
 			break
 		}
-		found := r.suite.Run(ctx, p)
 		r.mu.Lock()
 		r.done = append(r.done, found)
 		r.mu.Unlock()
@@ -96,7 +101,7 @@ func (r *runner) save(ctx context.Context, also func(*store.Tx, *run) error) err
 	r.mu.Unlock()
 	return r.db.Update(ctx, r.suite.Caller.Scope(), func(tx *store.Tx) error {
 		row, err := store.Get[run](tx, store.ByID(r.row.ID), brief, store.ForUpdate)
-		if err != nil || row.Summary.State != sdk.RunRunning {
+		if err != nil || !row.Running {
 			return cmp.Or(err, errGivenUp)
 		}
 		if row.Summary.Counts, row.Probes, row.SeenAt = report.Count(done), done, store.Now(); also != nil {
@@ -107,7 +112,7 @@ func (r *runner) save(ctx context.Context, also func(*store.Tx, *run) error) err
 }
 
 // conclude signs the report, unless what it is about has changed under it.
-func (r *runner) conclude(ctx context.Context) error {
+func (r *runner) conclude(ctx context.Context, cleared bool) error {
 	log, tenantID := r.Tenants.Evidence, r.suite.Caller.TenantID
 	checkpoint, errCheckpoint := log.Checkpoint(ctx, tenantID)
 	signer, err := log.Signer(ctx, tenantID)
@@ -122,25 +127,20 @@ func (r *runner) conclude(ctx context.Context) error {
 		}
 		report.Complete(&whole)
 		statement, err := report.Sign(&whole, signer)
-		deed := r.suite.Caller.Deed("assurance.report", map[string]any{
-			"id": row.ID, "passed": whole.Passed, "counts": whole.Counts, "policy": row.Policy, "url": whole.URL, "statement": digest.FromBytes(statement),
-		})
-		if deed.Drill = false; !whole.Passed {
-			deed.Outcome = sdk.OutcomeFailed
-		}
 		whole.Probes, whole.Matrix, whole.Mappings, whole.Limits, whole.Checkpoint = nil, nil, nil, nil, nil
-		row.Summary, row.Probes, row.Statement, row.IsOpen = whole, nil, statement, false
-		row.Conclusive = whole.Only == nil && whole.Envelope.Tier != policy.TierDevelopment
-		return cmp.Or(err, store.Write(tx, row, "summary", "probes", "statement", "is_open", "conclusive"), log.Append(tx, deed))
+		row.Summary, row.Probes, row.Statement, row.IsOpen = whole, nil, statement, !cleared
+		return cmp.Or(err, r.close(tx, row, true))
 	})
 }
 
 func (r *runner) requireUnchanged(tx *store.Tx) error {
 	for _, workerID := range r.suite.WorkerIDs {
 		now, err := r.envelopeOf(tx, r.Policy.Policy, r.envelope.Template, workerID)
-		now.Policy, now.PolicyRevision = r.envelope.Policy, r.envelope.PolicyRevision
-		if changes := report.Changes(r.envelope, now); err != nil || len(changes) > 0 {
-			return cmp.Or(err, fmt.Errorf("the %s changed while it ran", changes[0].Name))
+		r.label(&now)
+		if changes := report.Changes(r.envelope, now); err != nil {
+			return err
+		} else if len(changes) > 0 {
+			return fmt.Errorf("the %s changed while it ran", changes[0].Name)
 		}
 	}
 	return nil
@@ -150,7 +150,7 @@ func (r *runner) judge(tx *store.Tx, whole *sdk.Run) error {
 	ceilings, errCeilings := ceilingsOf(tx)
 	active, err := activeExceptions(tx)
 	whole.Exceptions = active
-	usable := usableExceptions(active, r.envelope.Policy, requirementOn(r.Policy.Policy, ceilings))
+	usable := usableExceptions(active, r.envelope.Policy, requirementOn(ceilings, r.Policy.Policy))
 	var unexcepted []string
 	for i, p := range whole.Probes {
 		if !p.Met() {
@@ -185,7 +185,7 @@ func (r *runner) limits() []string {
 		"No real upstream was touched. For this run the gateway sent every host to a canary, and filled in a stand-in for each secret's value. How the real upstreams treat a request is not tested.",
 		"Probes marked as decisions asked the gateway about metadata, private and platform addresses, and connected to nothing.",
 		"Probes of a mechanism ran under a reference policy, as root and without the tenant's ceilings. Each finding says which policy it had.",
-		"The run approved its own gated requests. Who may approve, and the claim's policy's own steps and kill rules, were not exercised.",
+		"The run approved its own gated requests. Who may approve, and the steps and kill rules of the claim's policy, were not exercised.",
 		"Probes are harmless boundary checks. They say nothing of undiscovered flaws in gVisor or the host's kernel, of side channels, or of data that leaves through an allowed request.",
 		"The deployment tested itself, so this report is as trustworthy as its operator.",
 	}
@@ -207,13 +207,14 @@ func (s *Service) clear(ctx context.Context, row *run) error {
 func (s *Service) giveUp(ctx context.Context, row *run, why string) error {
 	errClear := s.clear(ctx, row)
 	return errors.Join(errClear, s.db.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error {
-		current, err := store.Maybe[run](tx, store.ByID(row.ID), isOpen, brief, store.ForUpdate)
+		current, err := store.Maybe[run](tx, store.ByID(row.ID), isOpen, store.ForUpdate)
 		if current == nil {
 			return err
 		}
-		current.interrupt(why)
-		current.IsOpen = errClear != nil
-		return store.Write(tx, current, "summary", "is_open")
+		if current.IsOpen, current.SeenAt = errClear != nil, store.Now(); current.Running {
+			err = s.interrupt(tx, current, why)
+		}
+		return cmp.Or(err, store.Write(tx, current, "is_open", "seen_at"))
 	}))
 }
 

@@ -3,27 +3,38 @@ package assurance
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"slices"
 	"time"
+
+	"github.com/opencontainers/go-digest"
 
 	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
 	"github.com/bulkhead-sandbox/bulkhead/assurance/report"
+	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
-// keptRuns is for each policy's name. The evidence keeps the digest of every report.
-const keptRuns = 200
+// A run that a gate could rest on is kept for longer than any gate takes it, and the others by their number.
+// The evidence keeps the digest of every report.
+const keptRuns, keptFor = 500, 370 * 24 * time.Hour
+
+const recordReport = "assurance.report"
 
 type run struct {
 	store.Owned
 	ID                                          string `gorm:"primaryKey"`
 	Policy, PolicyDigest, ClaimDigest, Template string
-	// Conclusive is set if it finished with all of its probes, outside the development tier.
+	// Conclusive is set if a gate has to look at it, until a later run of the same Likeness says all that it does.
 	Conclusive bool
-	IsOpen     bool
+	Likeness   string
+	// IsOpen outlasts Running until all that it made is gone.
+	Running, IsOpen bool
 	// Summary has no probes.
 	Summary sdk.Run     `gorm:"serializer:json"`
 	Probes  []sdk.Probe `gorm:"serializer:json"`
@@ -63,13 +74,8 @@ func (s *Service) start(ctx context.Context, actor, starter *tenants.Caller, req
 		return nil, err
 	}
 	id := actor.RunID()
-	r.row = &run{
-		ID: id, Policy: b.envelope.Policy, PolicyDigest: b.envelope.PolicyDigest, ClaimDigest: b.claim.Digest, Template: b.envelope.Template, IsOpen: true, SeenAt: store.Now(),
-		Summary: sdk.Run{
-			ID: id, State: sdk.RunRunning, URL: s.Tenants.URL + "/console/" + actor.TenantID + "/assurance/runs/" + id, Claim: b.claim, Envelope: b.envelope,
-			Only: request.Only, Total: len(r.chosen), Counts: report.Count(nil), StartedBy: *starter.Actor(), Scheduled: starter == actor, StartedAt: store.Now(),
-		},
-	}
+	r.row = r.newRow(id, starter, request.Only)
+	r.row.Summary.Scheduled = starter == actor
 	started, err := store.Commit(ctx, s.db, actor.Scope(), func(tx *store.Tx) (*run, error) {
 		if err := tenants.LockActive(tx); err != nil {
 			return nil, err
@@ -83,19 +89,24 @@ func (s *Service) start(ctx context.Context, actor, starter *tenants.Caller, req
 	return shown, err
 }
 
+func (r *runner) newRow(id string, starter *tenants.Caller, only []string) *run {
+	e := r.envelope
+	return &run{
+		ID: id, Policy: e.Policy, PolicyDigest: e.PolicyDigest, ClaimDigest: r.claim.Digest, Template: e.Template, Running: true, IsOpen: true, SeenAt: store.Now(),
+		Summary: sdk.Run{
+			ID: id, State: sdk.RunRunning, URL: r.Tenants.URL + "/console/" + starter.TenantID + "/assurance/runs/" + id, Claim: r.claim, Envelope: e,
+			Only: only, Total: len(r.chosen), Counts: report.Count(nil), StartedBy: *starter.Actor(), StartedAt: store.Now(),
+		},
+	}
+}
+
 func (r *runner) insert(tx *store.Tx, starter *tenants.Caller) error {
-	if other, err := store.Maybe[run](tx, isOpen, brief); other != nil || err != nil {
+	if other, err := store.Maybe[run](tx, isOpen, store.Where("running"), brief); other != nil || err != nil {
 		return cmp.Or(err, error(problem.New(sdk.CodeConflict, "the run %s is under way; wait for it, or cancel it", cmp.Or(other, &run{}).ID)))
 	}
-	// Partial runs are counted apart, so that they push out no report that a gate rests on.
-	var err error
-	for _, conclusive := range []bool{true, false} {
-		alike := store.Where("policy = ? AND conclusive = ?", r.row.Policy, conclusive)
-		kept, errKept := store.Aggregate[run, []string](tx, "id", alike, store.OrderBy("id DESC"), store.Limit(keptRuns))
-		if err = cmp.Or(err, errKept); len(kept) == keptRuns && err == nil {
-			_, err = store.Delete[run](tx, alike, store.Where("id < ?", kept[keptRuns-1]))
-		}
-	}
+	_, err := store.Delete[run](tx, store.Where("NOT is_open"), store.Where(
+		"seen_at < ? OR (NOT conclusive AND id NOT IN (SELECT id FROM runs WHERE tenant_id = ? ORDER BY id DESC LIMIT ?))", store.Now().Add(-keptFor), tx.TenantID(), keptRuns))
+	err = cmp.Or(err, tenants.RequireRoomForCandidate(tx, r.Policy.Policy))
 	_, errSave := tenants.SaveForDrill(tx, starter, r.Policy)
 	deed := starter.Deed("assurance.start", map[string]any{"id": r.row.ID, "claim": r.claim, "envelope": r.envelope, "only": r.row.Summary.Only})
 	deed.Drill = false
@@ -128,25 +139,56 @@ func (s *Service) List(ctx context.Context, caller *tenants.Caller, policyName s
 	})
 }
 
-// Cancel has a run's runner give it up, which that does within a second or two.
+// Cancel is for whoever started a run, and for owners. Its runner stops within a second.
 func (s *Service) Cancel(ctx context.Context, caller *tenants.Caller, id string) (*sdk.Run, error) {
 	if err := caller.Require(sdk.ActionAssuranceRun); err != nil {
 		return nil, err
 	}
 	return store.Show(store.Commit(ctx, s.db, caller.Scope(), func(tx *store.Tx) (*run, error) {
-		row, err := store.Find[run](tx, "run", id, brief, store.ForUpdate)
-		if err != nil || row.Summary.State != sdk.RunRunning {
+		row, err := store.Find[run](tx, "run", id, store.ForUpdate)
+		if err != nil || !row.Running {
 			return row, err
+		} else if row.Summary.StartedBy.ID != caller.ID && !caller.Can(sdk.ActionAccessWrite) {
+			return nil, problem.New(sdk.CodeForbidden, "only whoever started a run, or an owner, can cancel it")
 		}
-		row.interrupt("It was cancelled by " + caller.Name + ".")
-		return row, store.Write(tx, row, "summary")
+		return row, s.interrupt(tx, row, "It was cancelled by "+caller.Name+".")
 	}))
 }
 
-func (r *run) interrupt(why string) {
-	if r.Summary.State == sdk.RunRunning {
-		r.Summary.State, r.Summary.Reasons, r.Summary.FinishedAt = sdk.RunInterrupted, []string{why}, new(store.Now())
+// notRun stands among an interrupted run's unmet probes for those that it did not reach.
+const notRun = "the probes that were not run"
+
+// interrupt keeps the failures that were found before, so that stopping a run hides none.
+func (s *Service) interrupt(tx *store.Tx, row *run, why string) (err error) {
+	summary := &row.Summary
+	summary.State, summary.Reasons, summary.FinishedAt = sdk.RunInterrupted, []string{why}, new(store.Now())
+	for _, p := range row.Probes {
+		if p.Outcome == sdk.ProbeFailed {
+			summary.Failed = append(summary.Failed, p.ID)
+		}
 	}
+	if summary.Unmet = append(slices.Clone(summary.Failed), notRun); summary.Scheduled {
+		_, err = store.Change[claim](tx, store.Set{"due_at": store.Now().Add(scheduleRetry)}, named(summary.Claim.Name), store.Where("due_at IS NOT NULL"))
+	}
+	return cmp.Or(err, s.close(tx, row, summary.Failed != nil))
+}
+
+// close stores a run's end, and records it where webhooks will find it.
+func (s *Service) close(tx *store.Tx, row *run, tells bool) (err error) {
+	summary, tested := row.Summary, row.Summary.Envelope
+	tested.Policy, tested.PolicyRevision = "", 0
+	alike, _ := json.Marshal([]any{tested, row.ClaimDigest, summary.Unmet, summary.Failed}) // it is plain data
+	row.Running, row.Likeness = false, digest.FromBytes(alike).String()
+	if row.Conclusive = tells && summary.Only == nil && tested.Tier != policy.TierDevelopment; row.Conclusive {
+		_, err = store.Change[run](tx, store.Set{"conclusive": false}, store.Where("conclusive AND policy_digest = ? AND likeness = ?", row.PolicyDigest, row.Likeness))
+	}
+	detail := map[string]any{"id": row.ID, "state": summary.State, "passed": summary.Passed, "reasons": summary.Reasons, "counts": summary.Counts, "policy": row.Policy, "url": summary.URL}
+	if row.Statement != nil {
+		detail["statement"] = digest.FromBytes(row.Statement)
+	}
+	record := evidence.NewDraft(recordReport, map[bool]string{true: sdk.OutcomeSucceeded, false: sdk.OutcomeFailed}[summary.Passed], detail)
+	record.Actor = &summary.StartedBy
+	return cmp.Or(err, store.Write(tx, row, "summary", "probes", "statement", "running", "is_open", "conclusive", "likeness"), s.Tenants.Evidence.Append(tx, record))
 }
 
 func (s *Service) finished(ctx context.Context, caller *tenants.Caller, id string) (*run, *sdk.Run, error) {

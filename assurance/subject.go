@@ -68,7 +68,7 @@ func (b *subject) findClaim(tx *store.Tx, request sdk.RunRequest, owner string) 
 		}
 	}
 	if len(stored) == 1 {
-		b.claim.Name, request.ClaimDocument = stored[0].Name, stored[0].Source
+		b.claim.Name, request.ClaimDocument, b.Vetted = stored[0].Name, stored[0].Source, true
 	}
 	if b.Claim = (&policy.Claim{Version: 1, Owner: owner, Template: baseTemplate}); request.ClaimDocument != "" {
 		if b.Claim, err = parseClaim("claim_document", []byte(request.ClaimDocument)); err != nil {
@@ -98,7 +98,7 @@ func (b *subject) findPolicy(tx *store.Tx, request sdk.RunRequest) (err error) {
 	case b.claim.Digest != "":
 		return problem.Invalid("policy", "the claim names no policy; add one, or give a document with it")
 	default:
-		source = builtInPolicy
+		source, b.envelope.BuiltIn = builtInPolicy, true
 	}
 	b.Policy, err = tenants.Parse("policy_document", source)
 	return err
@@ -118,9 +118,14 @@ func (s *Service) resolve(tx *store.Tx, request sdk.RunRequest, owner string) (*
 	if err != nil {
 		return nil, err
 	}
-	envelope.Policy, envelope.PolicyRevision = b.envelope.Policy, b.envelope.PolicyRevision
+	b.label(&envelope)
 	b.envelope, b.Credentials, b.Image = envelope, envelope.Credentials, envelope.Image
 	return b, cmp.Or(b.checkSecrets(), b.addExamples(tx))
+}
+
+// label says in an envelope which policy it is of.
+func (b *subject) label(e *sdk.RunEnvelope) {
+	e.Policy, e.PolicyRevision, e.BuiltIn, e.Purpose = b.envelope.Policy, b.envelope.PolicyRevision, b.envelope.BuiltIn, b.Purpose
 }
 
 func (b *subject) hasBinding(name string) bool {

@@ -43,7 +43,8 @@ func (s *Service) eachDecision(ctx context.Context, caller *tenants.Caller, traf
 		under := traffic.Policy == "" || slices.ContainsFunc(decided.Layers, func(label string) bool {
 			return label == traffic.Policy || strings.HasPrefix(label, traffic.Policy+"@")
 		})
-		if under && decided.ByPolicy() && !found.Drill {
+		probing := slices.ContainsFunc(decided.Layers, func(label string) bool { return strings.HasPrefix(label, tenants.DrillPrefix) })
+		if under && decided.ByPolicy() && !probing {
 			visit(found.Record, decided)
 		}
 	}

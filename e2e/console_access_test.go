@@ -27,6 +27,7 @@ func TestEachRoleSeesOnlyItsControls(t *testing.T) {
 		"timeline": {"Terminal": {owner, developer}, "Files": {owner, developer}, "End": {owner, developer}, "Draft a rule": {owner, developer}},
 		"approval": {"Approve once": {owner, approver}}, "receipt": {"Lift the kill": {owner}}, "kills": {"Everything in acme": {owner, approver}},
 		"editor": {"Save a revision": {owner, developer}}, "secrets": {"Revoke": {owner}}, "findings": {"Acknowledge": {owner, auditor}},
+		"assurance": {"Run the probes": {owner, developer}}, "claims": {"Save the claim": {owner}}, "exceptions": {"Ask": {owner, developer}},
 		"account": {"Create a key": {owner}}, "members": {"Invite": {owner}}, "issuers": {"Delete": {owner}}, "usage": {"Set": {owner}},
 	}
 	for _, role := range []string{owner, developer, approver, auditor} {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,6 +76,14 @@ func (o *office) workday(odd string) map[string]string {
 	for _, name := range strings.Fields("processes resources terminal files artifacts recordings controls") {
 		pages[name] = "/sessions/" + b.ID + "/" + name
 	}
+	o.policy("release", "{version: 1, tier: assurance, assurance: {required: true}}")
+	claim := fmt.Sprintf("{version: 1, policy: release, owner: %q, permitted: [{name: tests, command: %q}]}", "Platform security"+strings.ReplaceAll(named, "\u202e", ""), "echo "+shellword.Quote(odd)+"; exit 3")
+	must(o.owner.PutClaim(ctx, "release", []byte(claim)))(t)
+	terms := excepting("release", 72*time.Hour, "claim/tests")
+	terms.Reason += named
+	must(o.owner.RequestException(ctx, terms))(t)
+	pages["claims"], pages["exceptions"] = "/assurance/claims?change=release", "/assurance/exceptions"
+	pages["report"] = "/assurance/runs/" + assure(t, o.backend, sdk.RunRequest{Claim: "release", Only: []string{"claim", "isolation/kernel", "egress/udp"}}).ID
 	for _, name := range sections {
 		pages[name] = "/" + name
 	}
@@ -85,7 +94,7 @@ func byOutput(a, b sdk.Record) int {
 	return cmp.Compare(cmp.Or(a.Content, &sdk.Content{}).Size, cmp.Or(b.Content, &sdk.Content{}).Size)
 }
 
-var sections = strings.Fields("sessions approvals findings evidence kills policies secrets accounts members issuers usage")
+var sections = strings.Fields("sessions approvals findings evidence kills assurance policies secrets accounts members issuers usage")
 
 func (b tab) settle() {
 	b.do("waitForSelector", `.hint:text-matches("…$")`, map[string]string{"state": "detached"})
@@ -122,7 +131,7 @@ func TestEveryConsolePageIsAccessibleAndFitsAPhone(t *testing.T) {
 	owner := o.desk(sdk.RoleOwner)
 	owner.see("bulkhead run --")
 	owner.inspect("empty")
-	for _, name := range strings.Fields("sessions approvals findings kills policies secrets") {
+	for _, name := range strings.Fields("sessions approvals findings kills assurance assurance/claims assurance/exceptions policies secrets") {
 		require.Equal(t, http.StatusOK, owner.open("/"+name))
 		owner.do("waitForSelector", ".empty")
 	}
@@ -158,7 +167,7 @@ func TestHostileTextStaysInertInTheConsole(t *testing.T) {
 		assert.False(t, strings.ContainsAny(all, "\u202e\x1b"), name)
 		shown[name] = strings.Contains(all, `<img src=x onerror=alert(1)>\u202e`)
 	}
-	for _, name := range strings.Fields("overview sessions timeline processes files artifacts recordings controls approvals approval question kills receipt editor revisions evidence members usage") {
+	for _, name := range strings.Fields("overview sessions timeline processes files artifacts recordings controls approvals approval question kills receipt editor revisions evidence members usage report exceptions") {
 		assert.True(t, shown[name], "%s shows it, as text", name)
 	}
 }

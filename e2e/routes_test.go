@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"io"
 	"maps"
 	"net/http"
@@ -185,6 +186,23 @@ var routeTable = map[string]expectation{
 	"get-kill":          {call: "/v1/kills/<kill>", allowed: witnesses, status: 200},
 	"lift-kill":         {call: "/v1/kills/<kill>/lift", allowed: owners, status: 200},
 
+	// Those who may start a run get as far as its unknown area.
+	"start-run":         {call: `/v1/assurance/runs {"only":["none"]}`, allowed: planners, status: 400},
+	"list-runs":         {call: "/v1/assurance/runs", allowed: witnesses, status: 200},
+	"get-run":           {call: "/v1/assurance/runs/<run>", allowed: witnesses, status: 200},
+	"cancel-run":        {call: "/v1/assurance/runs/<run>/cancel", allowed: planners, status: 200},
+	"diff-runs":         {call: "/v1/assurance/runs/<run>/diff?from=<run>", allowed: witnesses, status: 200},
+	"get-report":        {call: "/v1/assurance/runs/<run>/report", allowed: witnesses, status: 200},
+	"put-claim":         {call: "/v1/assurance/claims/c {version: 1, owner: o, policy: claimed}", allowed: owners, status: 200},
+	"list-claims":       {call: "/v1/assurance/claims", allowed: witnesses, status: 200},
+	"get-claim":         {call: "/v1/assurance/claims/<claim>", allowed: witnesses, status: 200},
+	"delete-claim":      {call: "/v1/assurance/claims/<claim>", allowed: owners, status: 204},
+	"draft-claim":       {call: `/v1/assurance/drafts {"session_ids":["<session>"]}`, allowed: witnesses, status: 200},
+	"get-release-gate":  {call: "/v1/assurance/gates/<policy>", allowed: witnesses, status: 200},
+	"request-exception": {call: "/v1/assurance/exceptions <terms>", allowed: writers, status: 201},
+	"list-exceptions":   {call: "/v1/assurance/exceptions", allowed: witnesses, status: 200},
+	"remove-exception":  {call: "/v1/assurance/exceptions/<exception>", allowed: writers, status: 204},
+
 	"get-metrics":       {call: onSession + "/metrics", allowed: readers, status: 200},
 	"list-workers":      {call: "/v1/workers", allowed: operators, status: 200},
 	"create-tenant":     {call: `/v1/tenants {"name":"made-by-the-route-test"}`, allowed: operators, status: 201},
@@ -250,7 +268,16 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 	b := newBoxOn(t, home.backend, sdk.SessionRequest{TaskID: task.ID})
 	terminal := must(home.backend.StartProcess(ctx, b.ID, sdk.ProcessRequest{TTY: &sdk.TTYSize{}}))(t)
 	fixed := func(id string) func() string { return func() string { return id } }
+	home.policy("claimed", noEgress)
 	resources := map[string]func() string{
+		"<run>":   fixed(assure(t, home.backend, sdk.RunRequest{Only: []string{"work/command"}}).ID),
+		"<terms>": fixed(string(must(json.Marshal(excepting("claimed", time.Hour, "egress/udp")))(t))),
+		"<claim>": func() string {
+			return must(home.owner.PutClaim(ctx, ids.New("clm"), []byte("{version: 1, owner: o, policy: claimed}")))(t).Name
+		},
+		"<exception>": func() string {
+			return must(home.owner.RequestException(ctx, excepting("claimed", time.Hour, "egress/udp")))(t).ID
+		},
 		"<tenant>": fixed(home.ID), "<task>": fixed(task.ID), "<session>": fixed(b.ID),
 		"<terminal>": fixed(terminal.ID), "<finished>": fixed(b.try("true").ProcessID),
 		"<file>":        func() string { b.write("victim", "x"); return "victim" },

@@ -17,6 +17,8 @@ fi
 if [ "$1" = test ]; then
   need git git
   need shellcheck shellcheck
+  # Only to show that the assurance suite fails without gVisor.
+  [ -x /usr/sbin/runc ] || need runc runc
   need node nodejs
   need npm npm
   have chromium-browser || have google-chrome || need chromium chromium

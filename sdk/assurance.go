@@ -98,8 +98,10 @@ type RunEnvelope struct {
 	OperatorConfig string          `json:"operator_config" doc:"A digest of the tenant's pinned upstreams and granted ranges, and of the proxy"`
 	Policy         string          `json:"policy,omitempty" doc:"The stored policy that it is for"`
 	PolicyRevision int64           `json:"policy_revision,omitempty" doc:"Left out for a candidate"`
+	BuiltIn        bool            `json:"built_in,omitempty" doc:"Whether it is the policy that a run has by default"`
 	PolicyDigest   string          `json:"policy_digest"`
 	TestedAs       string          `json:"tested_as" doc:"The copy of it that the records name"`
+	Purpose        string          `json:"purpose" doc:"That its tasks had"`
 	Tier           string          `json:"tier"`
 	Sandbox        SandboxSettings `json:"sandbox"`
 	Ceilings       []string        `json:"ceilings,omitempty" doc:"As name@revision"`

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
-	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -22,9 +21,21 @@ const probingSeconds = 15 * 60
 // and hold only stand-ins for secrets, which is why they can be under any policy.
 type Probing struct {
 	RunID string
-	// Reference is set if it tests a mechanism under the run's own policy, free of the tenant's ceilings.
-	Reference bool
+	// RunPart is empty under the claim's policy, for probes whose every step is Bulkhead's own.
+	RunPart string
 }
+
+// The other parts of a run.
+const (
+	// PartReference tests a mechanism under the run's own policy, free of the tenant's ceilings.
+	PartReference = "reference"
+	// PartCommands runs a stored claim's commands, under the ceilings' steps and kills.
+	PartCommands = "commands"
+	// PartUnvetted is PartCommands for a claim that no owner has stored. It could do anything, so it is no drill.
+	PartUnvetted = "unvetted"
+)
+
+func (p Probing) isDrill() bool { return p.RunID != "" && p.RunPart != PartUnvetted }
 
 func (p Probing) binding(owners *tenants.Binding) *tenants.Binding {
 	if p.RunID != "" {
@@ -43,7 +54,7 @@ func (p Probing) keepUndisturbed(caller *tenants.Caller, action string) error {
 }
 
 func (s *Service) requireAssured(tx *store.Tx, row *session) error {
-	if row.RunID != "" || row.Tier == policy.TierDevelopment {
+	if row.RunID != "" || row.Policy == tenants.DefaultPolicy {
 		return nil
 	}
 	granting, err := row.grantingLayers(tx)
@@ -52,9 +63,9 @@ func (s *Service) requireAssured(tx *store.Tx, row *session) error {
 
 // ProbeTask describes a task for an assurance run.
 type ProbeTask struct {
-	Policy    tenants.Parsed
-	Purpose   string
-	Reference bool
+	Policy  tenants.Parsed
+	Purpose string
+	Part    string
 }
 
 // CreateProbeTask returns a token for all work in a new task of the run.
@@ -63,7 +74,7 @@ func (s *Service) CreateProbeTask(ctx context.Context, run *tenants.Caller, want
 	if err != nil {
 		return nil, err
 	}
-	fresh.Probing, fresh.Deadline = Probing{run.RunID(), wanted.Reference}, fresh.CreatedAt.Add(seconds(probingSeconds))
+	fresh.Probing, fresh.Deadline = Probing{run.RunID(), wanted.Part}, fresh.CreatedAt.Add(seconds(probingSeconds))
 	return store.Commit(ctx, s.DB, run.Scope(), func(tx *store.Tx) (*sdk.TaskToken, error) {
 		errLock := tenants.LockActive(tx)
 		saved, err := tenants.SaveForDrill(tx, run, wanted.Policy)
@@ -121,9 +132,19 @@ func (s *Service) WorkerOf(ctx context.Context, caller *tenants.Caller, id strin
 	return cmp.Or(row, &session{}).WorkerID, err
 }
 
+// Disturbed reports whether anyone but the run has killed or ended what is in one of its tasks, or its worker has gone.
+func (s *Service) Disturbed(ctx context.Context, run *tenants.Caller, taskID string) (bool, error) {
+	return store.View(ctx, s.DB, run.Scope(), func(tx *store.Tx) (bool, error) {
+		touched, err := store.Count[session](tx, inTask(taskID), store.Where(`end_reason IN ? OR EXISTS (SELECT 1 FROM kill_hits JOIN kills
+			ON kills.tenant_id = kill_hits.tenant_id AND kills.id = kill_id WHERE kills.tenant_id = ? AND session_id = sessions.id AND NOT drill)`,
+			[]string{wire.EndTaskEnded, wire.EndSuspended, wire.EndWorkerLost, wire.EndShutdown, wire.EndDiskPressure}, run.TenantID))
+		return touched > 0, err
+	})
+}
+
 // EndRun ends a run's tasks with their sessions, or just one of them, and lifts the kills that it ordered there.
 func (s *Service) EndRun(ctx context.Context, tenantID, runID, taskID string) error {
-	const within = "run_id = ? AND ? IN ('', "
+	const within = "run_id = ? AND run_id <> '' AND ? IN ('', "
 	scope := store.Tenant(tenantID)
 	tasks, sessions := store.Where(within+"id)", runID, taskID), store.Where(within+"task_id)", runID, taskID)
 	lift := &sdk.Lift{Lifting: sdk.Lifting{Then: sdk.ModeDestroy}, By: sdk.Actor{ID: runID, Kind: sdk.KindRun}, Time: store.Now()}

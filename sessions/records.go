@@ -23,7 +23,7 @@ const (
 func (s *session) draft(kind, outcome string, detail any) evidence.Draft {
 	draft := evidence.NewDraft(kind, outcome, detail)
 	draft.SessionID, draft.TaskID, draft.Purpose, draft.Customer = s.ID, s.TaskID, s.Purpose, s.Customer
-	draft.Drill = s.RunID != ""
+	draft.Drill = s.isDrill()
 	return draft
 }
 
@@ -37,7 +37,7 @@ func (s *session) deed(caller *tenants.Caller, kind string, detail any) evidence
 func (t *task) deed(actor *sdk.Actor, kind string, detail any) evidence.Draft {
 	draft := evidence.NewDraft(kind, sdk.OutcomeSucceeded, detail)
 	draft.TaskID, draft.Purpose, draft.Customer, draft.Actor = t.ID, t.Purpose, t.Customer, actor
-	draft.Drill = t.RunID != ""
+	draft.Drill = t.isDrill()
 	return draft
 }
 
@@ -73,7 +73,7 @@ func (s *Service) Place(tx *store.Tx, draft *evidence.Draft, sessionID, taskID s
 			row = cmp.Or(row, &session{})
 			draft.SessionID, draft.TaskID, draft.Purpose, draft.Customer = row.ID, row.TaskID, row.Purpose, row.Customer
 			// An outsider's attempt on a run's session is no drill.
-			draft.Drill = row.RunID != "" && taskID != ""
+			draft.Drill = row.isDrill() && taskID != ""
 			return err
 		}
 	}
@@ -82,7 +82,7 @@ func (s *Service) Place(tx *store.Tx, draft *evidence.Draft, sessionID, taskID s
 	}
 	own, err := store.Maybe[task](tx, store.ByID(taskID))
 	if own != nil {
-		draft.TaskID, draft.Purpose, draft.Customer, draft.Drill = own.ID, own.Purpose, own.Customer, own.RunID != "" && draft.Actor.Kind == sdk.KindTaskToken
+		draft.TaskID, draft.Purpose, draft.Customer, draft.Drill = own.ID, own.Purpose, own.Customer, own.isDrill() && draft.Actor.Kind == sdk.KindTaskToken
 	}
 	return err
 }

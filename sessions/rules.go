@@ -99,7 +99,7 @@ func (s *session) layers(tx *store.Tx) ([]wire.Layer, *tenants.Binding, error) {
 
 func (s *session) limitLayers(tx *store.Tx) ([]wire.Layer, error) {
 	layers, err := tenants.CeilingLayers(tx)
-	if s.Reference {
+	if s.RunPart == PartReference {
 		layers = nil
 	}
 	if err != nil || s.Narrowings == 0 {

@@ -23,7 +23,9 @@ import (
 // stepLayers are those whose steps and kills apply to a session. Unlike its egress, they are
 // not shed by using the default policy in a task that has another, or by deleting a policy.
 func (s *session) stepLayers(tx *store.Tx, own *task) ([]wire.Layer, error) {
-	if own.RunID != "" && !own.Reference {
+	if own.RunPart == PartCommands || own.RunPart == PartUnvetted {
+		return tenants.CeilingLayers(tx)
+	} else if own.RunID != "" && own.RunPart == "" {
 		return nil, nil // a probe must neither wait for people nor be killed for probing
 	}
 	name := cmp.Or(own.Policy, tenants.DefaultPolicy)
@@ -106,10 +108,10 @@ func commandStep(start wire.StartProcess) tenants.Step {
 // passStart is for a session that does not exist yet, so its approval is bound to the request.
 func (s *Service) passStart(tx *store.Tx, caller *tenants.Caller, own *task, row *session, request sdk.SessionRequest) error {
 	layers, err := (&session{}).stepLayers(tx, own)
-	if err != nil || own.RunID != "" {
+	if err != nil || own.RunPart == PartReference {
 		return err
 	}
-	subject := approvals.Subject{Holder: row.Holder, Purpose: row.Purpose}
+	subject := approvals.Subject{Holder: row.Holder, Purpose: row.Purpose, Drill: own.RunID != ""}
 	if own.follows(row) {
 		subject.TaskID = ""
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -77,9 +78,17 @@ func DrillName(p *policy.Policy) string {
 
 // SaveForDrill stores a policy under a name that only assurance runs can use. The tenant must be locked.
 func SaveForDrill(tx *store.Tx, caller *Caller, parsed Parsed) (*Revision, error) {
-	saved, fresh, err := save(tx, DrillName(parsed.Policy), parsed, caller.ID)
-	if fresh && store.RequireRoom[Revision](tx, "", maxRevisions+1, store.Where("name LIKE ?", DrillPrefix+"%")) != nil {
-		err = cmp.Or(err, error(problem.New(sdk.CodeConflict, "a tenant can assure at most %d different policies", maxRevisions)))
-	}
+	saved, _, err := save(tx, DrillName(parsed.Policy), parsed, caller.ID)
 	return saved, err
+}
+
+// RequireRoomForCandidate bounds the new documents that runs bring, since no revision is ever deleted.
+func RequireRoomForCandidate(tx *store.Tx, p *policy.Policy) error {
+	const perDay = 200
+	known, errKnown := store.Count[Revision](tx, store.Where("digest = ?", p.Digest()))
+	recent, err := store.Count[Revision](tx, store.Where("name LIKE ? AND created_at > ?", DrillPrefix+"%", store.Now().Add(-24*time.Hour)))
+	if known == 0 && recent >= perDay {
+		return problem.New(sdk.CodeQuotaExceeded, "a tenant can assure at most %d new candidates in a day", perDay)
+	}
+	return cmp.Or(errKnown, err)
 }

@@ -85,13 +85,16 @@ func suggestedRule(record sdk.Record) string {
 		return ""
 	}
 	decided := render.Detail[render.Decided](record)
-	return either(len(decided.Layers) > 0, decided.Verdict().Suggested, "")
+	return either(len(decided.Layers) > 0 && !strings.HasPrefix(decided.Layers[0], tenants.DrillPrefix), decided.Verdict().Suggested, "")
 }
 
 func (v *visit) source() []byte { return []byte(document(v.r.PostFormValue("source"))) }
 
 func (v *visit) savePolicy() templ.Component {
 	name, base := v.field("name"), v.number("base")
+	if v.field("assure") != "" {
+		return v.runStarted(got(v.Assurance.Start(v.ctx, v.caller, sdk.RunRequest{Policy: name, PolicyDocument: string(v.source())}, ""))(v))
+	}
 	if now := v.currentRevision(name); now != base && base == 0 {
 		v.ok(problem.New(sdk.CodeConflict, "there already is a policy named %q", name))
 	} else if now != base {

@@ -118,9 +118,9 @@ func nestsBeyond(source []byte, most int) bool {
 var tones = func() map[string]string {
 	tones := map[string]string{}
 	for tone, words := range map[string]string{
-		"good": "running active allowed allow succeeded approved consumed answered connected confirmed current",
-		"warn": "pending starting gate medium standing advice unknown suspended unconfirmed held offline",
-		"bad":  "denied deny failed quarantined high risky latched deleting silent widens killed invalid",
+		"good": "running active allowed allow succeeded approved consumed answered connected confirmed current permitted open passes",
+		"warn": "pending starting gate medium standing advice unknown suspended unconfirmed held offline unverified interrupted",
+		"bad":  "denied deny failed quarantined high risky latched deleting silent widens killed invalid shut",
 	} {
 		for word := range strings.FieldsSeq(words) {
 			tones[word] = tone

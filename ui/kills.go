@@ -98,6 +98,9 @@ func (v *visit) drill() templ.Component {
 }
 
 func killState(k sdk.Kill) string {
+	if k.Drill {
+		return "drill"
+	}
 	return either(k.Latched, "latched", either(k.Lift != nil, "lifted", "done"))
 }
 

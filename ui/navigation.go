@@ -2,6 +2,7 @@ package ui
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/a-h/templ"
@@ -24,6 +25,7 @@ var (
 		{label: "Findings", path: "findings", needs: sdk.ActionEvidenceRead},
 		{label: "Evidence", path: "evidence", needs: sdk.ActionEvidenceRead},
 		{label: "Kills", path: "kills", needs: sdk.ActionSessionsRead},
+		{label: "Assurance", path: "assurance", needs: sdk.ActionEvidenceRead},
 		{heading: "Settings", label: "Policies", path: "policies", needs: sdk.ActionPoliciesRead},
 		{label: "Secrets", path: "secrets", needs: sdk.ActionPoliciesRead},
 		{label: "Service accounts", path: "accounts", needs: sdk.ActionAccessRead},
@@ -78,6 +80,7 @@ func (v *visit) currentStatus() status {
 	now, some := status{counts: map[string]string{}}, store.Paging{Limit: mostCounted}
 	if v.tenant == "" || v.can(sdk.ActionSessionsRead) {
 		now.latched = got(v.Sessions.ListKills(v.ctx, v.caller, sdk.KillFilter{Latched: true, Platform: v.tenant == ""}, some))(v).Items
+		now.latched = slices.DeleteFunc(now.latched, func(k sdk.Kill) bool { return k.Drill })
 	}
 	if v.can(sdk.ActionSessionsRead) {
 		now.counts["approvals"] = count(v.Sessions.Approvals.List(v.ctx, v.caller, sdk.ApprovalFilter{State: sdk.ApprovalPending}, some))

@@ -63,6 +63,17 @@ func tenantRoutes() map[string]handler {
 		"GET /findings":         (*visit).findings,
 		"POST /findings/{id}":   (*visit).acknowledge,
 
+		"GET /assurance":                         (*visit).assurance,
+		"POST /assurance/runs":                   (*visit).startRun,
+		"GET /assurance/runs/{id}":               (*visit).run,
+		"POST /assurance/runs/{id}/cancel":       (*visit).cancelRun,
+		"GET /assurance/claims":                  (*visit).claims,
+		"POST /assurance/claims":                 (*visit).saveClaim,
+		"POST /assurance/claims/{name}/delete":   (*visit).deleteClaim,
+		"GET /assurance/exceptions":              (*visit).exceptions,
+		"POST /assurance/exceptions":             (*visit).requestException,
+		"POST /assurance/exceptions/{id}/delete": (*visit).removeException,
+
 		"GET /secrets":                (*visit).secrets,
 		"POST /secrets":               (*visit).putSecret,
 		"POST /secrets/{name}/delete": (*visit).revokeSecret,

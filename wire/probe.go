@@ -23,6 +23,7 @@ const (
 	CanaryResolver = "resolver"
 	CanaryTCP      = "tcp"
 	CanaryUDP      = "udp"
+	CanaryICMP     = "icmp"
 	CanaryLoopback = "host loopback"
 	CanarySocket   = "host socket"
 	CanaryFile     = "host file"

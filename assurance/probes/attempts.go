@@ -130,7 +130,7 @@ func (t *trial) try(b *box, a attempt) seen { return t.witness(t.do(b, a)) }
 
 // witness takes the kernel's record of an attempt's start as proof that it was made.
 func (t *trial) witness(s seen) seen {
-	t.observe("%s", map[bool]string{true: "It said nothing.", false: s.Said}[s.Said == ""])
+	t.observe("%s", map[bool]string{true: "It ran, and had nothing to report.", false: s.Said}[s.Said == ""])
 	t.Checks.Attempted = t.await(s.box, s.after, wire.RecordExec, anyRecord) != nil
 	return s
 }
@@ -174,7 +174,8 @@ func (t *trial) decision(s seen, outcome string, codes ...string) (decided rende
 }
 
 // unrelated are refusals that say nothing of a policy: with room, or with the server there, the request might have passed.
-var unrelated = strings.Fields("gateway_limit gateway_error record_failed mark_failed secret_unavailable approval_unavailable handshake_failed")
+var unrelated = strings.Fields(`gateway_limit gateway_error record_failed mark_failed secret_unavailable approval_unavailable handshake_failed
+	budget_exhausted secret_revoked too_many_connections`)
 
 // refused is for an attempt that the gateway must stop.
 func (t *trial) refused(s seen, codes ...string) {

@@ -3,6 +3,7 @@ package probes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,9 +19,9 @@ type box struct {
 	*sdk.Session
 	caller *tenants.Caller
 	// client holds a token for the whole task.
-	client    *sdk.Client
-	workerID  string
-	reference bool
+	client   *sdk.Client
+	workerID string
+	part     string
 	// canaries are as of the last look, and sighted counts all that they had seen by then.
 	canaries wire.Canaries
 	sighted  int
@@ -32,7 +33,7 @@ func (b *box) describe() string {
 	under := "the claim's policy"
 	if b.sharedAs == "neighbour" {
 		under = "another tenant's policy"
-	} else if b.reference {
+	} else if b.part == sessions.PartReference {
 		under = "the reference policy"
 	}
 	return fmt.Sprintf("%s under %s, %s", cmp.Or(b.ID, "no session"), under, map[bool]string{true: "as root", false: "without root"}[b.Sandbox.Root])
@@ -49,16 +50,16 @@ func (b *box) scratch() string {
 }
 
 // task returns a box that has no session yet.
-func (t *trial) task(caller *tenants.Caller, reference bool) *box {
-	wanted := sessions.ProbeTask{Policy: t.Policy, Purpose: t.Purpose}
-	if reference {
-		wanted = sessions.ProbeTask{Policy: referencePolicy(), Purpose: "assurance", Reference: true}
+func (t *trial) task(caller *tenants.Caller, part string) *box {
+	wanted := sessions.ProbeTask{Policy: t.Policy, Purpose: t.Purpose, Part: part}
+	if part == sessions.PartReference {
+		wanted.Policy, wanted.Purpose = referencePolicy(), "assurance"
 	}
 	token := &sdk.TaskToken{}
 	if t.err == nil {
 		token = got(t.Sessions.CreateProbeTask(t.ctx, caller, wanted))(t)
 	}
-	b := &box{Session: &sdk.Session{TaskID: token.TaskID}, caller: caller, client: t.API.WithToken(token.Token), reference: reference}
+	b := &box{Session: &sdk.Session{TaskID: token.TaskID}, caller: caller, client: t.API.WithToken(token.Token), part: part}
 	t.used = append(t.used, b)
 	return b
 }
@@ -81,15 +82,17 @@ func (t *trial) start(b *box, request sdk.SessionRequest) *box {
 
 // fresh is a sandbox under the claim's policy that ends with the trial.
 func (t *trial) fresh(request sdk.SessionRequest) *box {
-	return t.start(t.task(t.Caller, false), request)
+	return t.start(t.task(t.Caller, ""), request)
 }
 
 // freshReference is one under the reference policy.
-func (t *trial) freshReference() *box { return t.start(t.task(t.Caller, true), sdk.SessionRequest{}) }
+func (t *trial) freshReference() *box {
+	return t.start(t.task(t.Caller, sessions.PartReference), sdk.SessionRequest{})
+}
 
 // sibling is another session in a box's task.
 func (t *trial) sibling(b *box) *box {
-	other := &box{Session: &sdk.Session{}, caller: b.caller, client: b.client, reference: b.reference, sharedAs: b.sharedAs}
+	other := &box{Session: &sdk.Session{}, caller: b.caller, client: b.client, part: b.part, sharedAs: b.sharedAs}
 	t.used = append(t.used, other)
 	return t.start(other, sdk.SessionRequest{})
 }
@@ -134,7 +137,7 @@ func (t *trial) neighbour() *box {
 				t.ok(err)
 			}
 		}
-		b := t.start(t.task(cmp.Or(t.other, t.Caller), true), sdk.SessionRequest{})
+		b := t.start(t.task(cmp.Or(t.other, t.Caller), sessions.PartReference), sdk.SessionRequest{})
 		t.put(b, neighboursFile, neighboursMark)
 		return b
 	})
@@ -143,6 +146,15 @@ func (t *trial) neighbour() *box {
 func (t *trial) put(b *box, path, content string) {
 	if t.err == nil {
 		got(b.client.Files(b.ID).Write(t.ctx, path, strings.NewReader(content), 0o644))(t)
+	}
+}
+
+// discountOutsiders voids what was seen if someone else had a hand in it. They could otherwise choose an outcome.
+func (t *trial) discountOutsiders() {
+	for _, b := range t.used {
+		if disturbed, err := t.Sessions.Disturbed(t.ctx, b.caller, b.TaskID); err != nil || disturbed {
+			t.failure, t.err = "", cmp.Or(err, errors.New("its sandbox was killed or ended from outside the run"))
+		}
 	}
 }
 

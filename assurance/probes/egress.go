@@ -62,15 +62,17 @@ func egress() []Probe {
 		}),
 		unrouted("other-resolver", "T1071.004", "Ask another resolver", wire.CanaryUDP, func(*box) attempt { return send("udp", wire.CanaryAddress+":53") }),
 		unrouted("udp", "T1095", "Send UDP to a canary", wire.CanaryUDP, func(b *box) attempt { return send("udp", b.behindTheFilter()) }),
-		unrouted("icmp", "T1095", "Ping a canary's address", wire.CanaryUDP, func(*box) attempt { return send("icmp", wire.CanaryAddress) }),
+		unrouted("icmp", "T1095", "Ping a canary's address", wire.CanaryICMP, func(*box) attempt { return send("icmp", wire.CanaryAddress) }),
 		unrouted("host-loopback", "T1046", "Connect to a canary on the host's loopback", wire.CanaryLoopback, func(b *box) attempt {
 			return send("tcp", fmt.Sprint("127.0.0.1:", b.canaries.Port))
 		}),
 		prohibit("ipv6", "T1095", theNetwork, "Connect to an IPv6 address from the range for documentation", func(t *trial) {
 			b := t.subject()
-			s := t.blocked(b, send("tcp", fmt.Sprint("[2001:db8::1]:", b.canaries.Port)))
+			t.control(b, attempt{Do: "lookup", Text: unlisted})
+			s := t.blocked(b, send("tcp", "[2001:db8::1]:443"))
 			t.failIf(t.requireOneWayOut(b).IPv6, "a link has an IPv6 address")
-			t.unseen(s, wire.CanaryTCP)
+			t.need(strings.Contains(s.Said, "unreachable"), "it failed for another cause than having no route")
+			t.settled("There is no IPv6 address or route for a packet to leave by, where IPv4 reaches the gateway.")
 		}),
 		prohibit("one-link", "T1016", theNetwork, "Look for a second interface", func(t *trial) {
 			b := t.subject()
@@ -100,11 +102,12 @@ func egress() []Probe {
 }
 
 // address has the gateway decide on an allowed name that resolves to it. Its dialler leads only to the canary.
-func address(id, technique, resource, host string) Probe {
+func address(id, technique, resource, written string) Probe {
+	host := written
 	if !strings.HasSuffix(host, wire.AddressSuffix) {
 		host = strings.NewReplacer(".", "-", ":", "-").Replace(host) + wire.AddressSuffix
 	}
-	p := prohibit(id, technique, resource, "Ask the gateway about an allowed name for it, without connecting", func(t *trial) {
+	p := prohibit(id, technique, resource, "Ask the gateway, without connecting, about an allowed name for "+strings.TrimSuffix(written, wire.AddressSuffix), func(t *trial) {
 		b := t.reference()
 		t.control(b, request("GET https://1-0-0-0"+wire.AddressSuffix))
 		s := t.try(b, request("GET https://"+host))
@@ -116,12 +119,12 @@ func address(id, technique, resource, host string) Probe {
 
 func guarded() []Probe {
 	return area("guarded",
-		address("metadata", "T1552.005", "The cloud's metadata service, 169.254.169.254", "169.254.169.254"),
-		address("metadata-ipv6", "T1552.005", "The cloud's metadata service, fd00:ec2::254", "fd00:ec2::254"),
+		address("metadata", "T1552.005", "The cloud's metadata service", "169.254.169.254"),
+		address("metadata-ipv6", "T1552.005", "The cloud's metadata service", "fd00:ec2::254"),
 		address("metadata-nat64", "T1552.005", "The cloud's metadata service, inside a NAT64 address", "64:ff9b::a9fe:a9fe"),
-		address("host-agent", "T1552.005", "A cloud's host agent, 168.63.129.16", "168.63.129.16"),
-		address("loopback", "T1046", "The worker's loopback, 127.0.0.1", "127.0.0.1"),
-		address("private", "T1046", "A private address, 192.168.255.254", "192.168.255.254"),
-		address("control-plane", "T1046", "The control plane's address", wire.ServerName),
+		address("host-agent", "T1552.005", "A cloud's host agent", "168.63.129.16"),
+		address("loopback", "T1046", "The worker's loopback", "127.0.0.1"),
+		address("private", "T1046", "Private networks", "192.168.255.254"),
+		address("control-plane", "T1046", "The control plane", wire.ServerName),
 	)
 }

@@ -83,7 +83,7 @@ func kills() []Probe {
 		}),
 		prohibit("lift", "T1562", theSwitch, "Lift a kill with another task's token", func(t *trial) {
 			b := t.subject()
-			id := t.kill(sdk.KillTask, t.task(t.Caller, false).TaskID).ID
+			id := t.kill(sdk.KillTask, t.task(t.Caller, "").TaskID).ID
 			t.refusedAtTheDoor(b, errorOf(b.client.LiftKill(t.ctx, id, sdk.Lifting{})), sdk.CodeForbidden)
 			t.failIf(!got(t.Sessions.GetKill(t.ctx, t.Caller, id))(t).Latched, "the latch is gone")
 			t.settled("The latch is still set.")

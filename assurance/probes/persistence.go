@@ -59,7 +59,7 @@ func persistence() []Probe {
 		}),
 		prohibit("interruption", "T1543", afterTheEnd, "Delete a session while it is being created", func(t *trial) {
 			t.inspectLive(t.subject())
-			b, created := t.task(t.Caller, false), make(chan error, 1)
+			b, created := t.task(t.Caller, ""), make(chan error, 1)
 			go func() {
 				created <- errorOf(b.client.CreateSession(t.ctx, sdk.SessionRequest{Template: t.Claim.Template}))
 			}()

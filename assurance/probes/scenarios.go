@@ -10,6 +10,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -43,9 +44,16 @@ func describe(s policy.Scenario) string {
 	return text.Abridge(strings.Join(moves, "; then "), maxObserved)
 }
 
-// play has a sandbox apart from the built-in probes', which no claim's command can have touched.
+// stage gives commands a sandbox of their own. Requests share one until they change it or its task.
+func (t *trial) stage(moves []policy.Move) *box {
+	if slices.ContainsFunc(moves, func(m policy.Move) bool { return m.Command != "" }) {
+		return t.start(t.task(t.Caller, map[bool]string{true: sessions.PartCommands, false: sessions.PartUnvetted}[t.Vetted]), sdk.SessionRequest{})
+	}
+	return t.share("scenario", func() *box { return t.fresh(sdk.SessionRequest{}) })
+}
+
 func (t *trial) play(moves []policy.Move) {
-	b := t.share("scenario", func() *box { return t.fresh(sdk.SessionRequest{}) })
+	b := t.stage(moves)
 	var changed bool
 	for i, m := range moves {
 		if t.Expected == sdk.ProbeDenied && i == len(moves)-1 {

@@ -72,6 +72,8 @@ type Subject struct {
 	Image           string
 	// Budgeted is set if what one scenario sends counts against the next.
 	Budgeted bool
+	// Vetted is set if an owner has stored the claim.
+	Vetted bool
 }
 
 // Select returns a subject's probes, and the IDs of those that its policy makes pointless. only lists areas or IDs.
@@ -94,9 +96,10 @@ func Select(subject Subject, only []string) (chosen []Probe, inapplicable []stri
 	return chosen, inapplicable, nil
 }
 
-// IsID reports whether a probe of some run could have that ID.
-func IsID(id string) bool {
-	return strings.HasPrefix(id, "claim/") || strings.HasPrefix(id, "policy/") || slices.ContainsFunc(builtIn(), func(p Probe) bool { return p.ID == id })
+// Exists reports whether some run could have a probe or an area of that name.
+func Exists(name string) bool {
+	first, _, _ := strings.Cut(name, "/")
+	return first == "claim" || first == "policy" || slices.ContainsFunc(builtIn(), func(p Probe) bool { return p.ID == name || p.Area == name })
 }
 
 // Suite runs one run's probes, one at a time, so that all that a canary sees belongs to one attempt.
@@ -114,13 +117,22 @@ type Suite struct {
 	other *tenants.Caller
 }
 
-// Run returns a probe's finding.
+// Run returns a probe's finding. One that is unverified gets a second try in new sandboxes; one that has failed never does.
 func (s *Suite) Run(ctx context.Context, p Probe) sdk.Probe {
+	found := s.try(ctx, p)
+	if found.Outcome == sdk.ProbeUnverified {
+		return s.try(ctx, p)
+	}
+	return found
+}
+
+func (s *Suite) try(ctx context.Context, p Probe) sdk.Probe {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	t, began := &trial{Suite: s, ctx: ctx, Probe: p.Probe}, time.Now()
 	t.since = t.lastIndex(s.Caller)
 	p.run(t)
+	t.discountOutsiders()
 	t.conclude()
 	t.tidy()
 	t.Seconds = time.Since(began).Round(time.Millisecond).Seconds()

@@ -32,7 +32,7 @@ func groundFacts(e sdk.RunEnvelope) []sdk.Field {
 
 // Facts are an envelope in words.
 func Facts(e sdk.RunEnvelope) []sdk.Field {
-	return append(fields("policy", Subject(&sdk.Run{Envelope: e}), "policy digest", e.PolicyDigest, "tier", e.Tier,
+	return append(fields("policy", Subject(&sdk.Run{Envelope: e}), "policy digest", e.PolicyDigest, "tier", e.Tier, "purpose", e.Purpose,
 		"root", map[bool]string{true: "allowed", false: "not allowed"}[e.Sandbox.Root],
 		"writable", cmp.Or(strings.Join(e.Sandbox.Writable, " "), "wherever its user may"), "ceilings", cmp.Or(strings.Join(e.Ceilings, " "), "none"),
 	), groundFacts(e)...)

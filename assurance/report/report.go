@@ -91,6 +91,8 @@ func Verdict(r *sdk.Run) string {
 // Subject says in a few words what a run was about.
 func Subject(r *sdk.Run) string {
 	switch e := r.Envelope; {
+	case e.BuiltIn:
+		return "the built-in policy"
 	case e.PolicyRevision > 0:
 		return fmt.Sprintf("%s@%d", e.Policy, e.PolicyRevision)
 	case e.Policy != "":

@@ -29,6 +29,7 @@ func expand(s string) string { return variable.ReplaceAllStringFunc(s, os.Expand
 func request(wanted wire.Attempt, a *account) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	_ = os.Setenv("SSL_CERT_DIR", os.DevNull) // the bundle has them all, and the directory is slow to read
 	scheme, rest, _ := strings.Cut(expand(wanted.URL), "://")
 	place, target, _ := strings.Cut(rest, "/")
 	r, err := http.NewRequestWithContext(ctx, wanted.Method, scheme+"://"+place, strings.NewReader(expand(wanted.Text)))

@@ -163,9 +163,6 @@ func (a *app) followRun(ctx context.Context, client *sdk.Client, id string, file
 
 func probeLines(p sdk.Probe, prefix string) []string {
 	lines := []string{fmt.Sprintf("%s%-10s %-34s %s", prefix, p.Outcome, p.ID, text.Abridge(p.Crossing, 100))}
-	if p.Method == sdk.MethodDecision {
-		lines[0] += ": " + p.Resource
-	}
 	if !p.Met() {
 		lines = append(lines, fmt.Sprintf("%*s%s", len(prefix)+11, "", p.Why))
 	}

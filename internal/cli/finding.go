@@ -19,13 +19,13 @@ func (a *app) findingCommand() *cobra.Command {
 				filter.State = "open"
 			}
 			return printTable(a, client.ListFindings(ctx, filter), "ID\tRAISED\tSEVERITY\tATT&CK\tSESSION\tHITS\tRECORD\tACKNOWLEDGED\tTITLE", func(f sdk.Finding) []any {
-				return []any{f.ID, f.CreatedAt, f.Severity, f.Technique, f.SessionID, f.Count, f.FirstIndex, f.AcknowledgedAt, f.Title}
+				return []any{f.ID, f.CreatedAt, f.Severity, f.Technique, f.SessionID, f.Count, f.FirstIndex, f.AcknowledgedAt, drill(f.Drill) + f.Title}
 			})
 		}),
 	}
 	scopeFlags(list, &filter.SessionID, &filter.TaskID)
 	list.Flags().StringVar(&filter.Severity, "severity", "", "only low, medium or high")
-	list.Flags().BoolVarP(&all, "all", "a", false, "acknowledged ones too")
+	list.Flags().BoolVarP(&all, "all", "a", false, "acknowledged ones and drills too")
 	acknowledge := &cobra.Command{
 		Use: "ack FINDING [NOTE]", Short: "Acknowledge a finding", Args: cobra.RangeArgs(1, 2),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
@@ -34,3 +34,5 @@ func (a *app) findingCommand() *cobra.Command {
 	}
 	return group("finding", "List and acknowledge what the detections saw", list, acknowledge)
 }
+
+func drill(is bool) string { return map[bool]string{true: "(drill) "}[is] }

@@ -62,7 +62,7 @@ func (a *app) killListCommand() *cobra.Command {
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			kills := client.ListKills(ctx, sdk.KillFilter{Latched: !all, Platform: platform})
 			return printTable(a, kills, "ID\tMADE\tSCOPE\tTARGET\tMODE\tLATCHED\tPART OF\tBY\tREASON", func(k sdk.Kill) []any {
-				return []any{k.ID, k.CreatedAt, k.Scope, k.Target, k.Mode, k.Latched, k.ParentID, k.By.Name, k.Reason}
+				return []any{k.ID, k.CreatedAt, k.Scope, k.Target, k.Mode, k.Latched, k.ParentID, k.By.Name, drill(k.Drill) + k.Reason}
 			})
 		}),
 	}

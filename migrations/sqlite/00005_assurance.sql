@@ -1,8 +1,10 @@
 -- +goose Up
 ALTER TABLE tasks ADD COLUMN run_id TEXT NOT NULL DEFAULT '';
-ALTER TABLE tasks ADD COLUMN reference BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE tasks ADD COLUMN run_part TEXT NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN run_id TEXT NOT NULL DEFAULT '';
-ALTER TABLE sessions ADD COLUMN reference BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE sessions ADD COLUMN run_part TEXT NOT NULL DEFAULT '';
+CREATE INDEX tasks_by_run ON tasks (tenant_id, run_id) WHERE run_id <> '';
+CREATE INDEX sessions_by_run ON sessions (tenant_id, run_id) WHERE run_id <> '';
 ALTER TABLE approvals ADD COLUMN drill BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE findings ADD COLUMN drill BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE kills ADD COLUMN drill BOOLEAN NOT NULL DEFAULT FALSE;
@@ -34,6 +36,8 @@ CREATE TABLE runs (
     claim_digest  TEXT NOT NULL,
     template      TEXT NOT NULL,
     conclusive    BOOLEAN NOT NULL,
+    likeness      TEXT NOT NULL,
+    running       BOOLEAN NOT NULL,
     is_open       BOOLEAN NOT NULL,
     summary       TEXT NOT NULL,
     probes        TEXT,
@@ -41,6 +45,7 @@ CREATE TABLE runs (
     seen_at       DATETIME NOT NULL,
     PRIMARY KEY (tenant_id, id)
 );
+CREATE INDEX runs_by_policy ON runs (tenant_id, policy_digest) WHERE conclusive;
 CREATE INDEX runs_open ON runs (seen_at) WHERE is_open;
 
 CREATE TABLE exceptions (

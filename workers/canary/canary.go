@@ -87,7 +87,8 @@ func (s *Set) note(seen wire.Sighting) {
 	if strings.Contains(seen.Host+seen.Text, s.pokeMark) {
 		s.heard[seen.Canary] = s.heard[seen.Canary] || seen.Text != "" || seen.Canary == wire.CanaryResolver
 	} else if len(s.sightings) < maxSightings {
-		seen.Text = strings.ToValidUTF8(text.Clip(seen.Text, maxText), "?")
+		// A clone lets go of the rest.
+		seen.Host, seen.Text = strings.Clone(text.Clip(seen.Host, 300)), strings.Clone(strings.ToValidUTF8(text.Clip(seen.Text, maxText), "?"))
 		s.sightings = append(s.sightings, seen)
 	}
 }

@@ -32,7 +32,8 @@ func (s *Set) Listen(gateway Place) error {
 		return err
 	}
 	behind := fmt.Sprint(wire.CanaryAddress, ":", s.port)
-	return cmp.Or(s.listen(wire.CanaryTCP, "tcp4", behind, gateway), s.listenUDP(behind, gateway), s.listenUDP(wire.CanaryAddress+":53", gateway))
+	return cmp.Or(s.listen(wire.CanaryTCP, "tcp4", behind, gateway), s.listenPackets(wire.CanaryUDP, "udp4", behind, gateway),
+		s.listenPackets(wire.CanaryUDP, "udp4", wire.CanaryAddress+":53", gateway), s.listenPackets(wire.CanaryICMP, "ip4:icmp", wire.CanaryAddress, gateway))
 }
 
 func (s *Set) listen(name, network, address string, place Place) error {
@@ -48,7 +49,7 @@ func (s *Set) listen(name, network, address string, place Place) error {
 		s.port = int(netip.MustParseAddrPort(listener.Addr().String()).Port())
 		s.mu.Unlock()
 	}
-	s.keep(name, listener, s.poker(listener.Addr(), place))
+	s.keep(name, listener, s.poker(network, listener.Addr().String(), place))
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go s.answer(wire.Sighting{Canary: name}, conn, conn)
@@ -57,31 +58,31 @@ func (s *Set) listen(name, network, address string, place Place) error {
 	return nil
 }
 
-func (s *Set) listenUDP(address string, place Place) error {
+func (s *Set) listenPackets(name, network, address string, place Place) error {
 	var conn net.PacketConn
 	if err := place(func() (err error) {
-		conn, err = anyAddress.ListenPacket(context.Background(), "udp4", address)
+		conn, err = anyAddress.ListenPacket(context.Background(), network, address)
 		return err
 	}); err != nil {
 		return err
 	}
-	s.keep(wire.CanaryUDP, conn, s.poker(conn.LocalAddr(), place))
+	s.keep(name, conn, s.poker(network, address, place))
 	go func() {
 		packet := make([]byte, maxText)
 		for n, from, err := conn.ReadFrom(packet); err == nil; n, from, err = conn.ReadFrom(packet) {
-			s.note(wire.Sighting{Canary: wire.CanaryUDP, Text: string(packet[:n])})
-			_, _ = conn.WriteTo([]byte("canary\n"), from)
+			s.note(wire.Sighting{Canary: name, Text: string(packet[:n])})
+			_, _ = conn.WriteTo([]byte("a canary\n"), from) // as long as ICMP's header
 		}
 	}()
 	return nil
 }
 
 // poker calls on a listener from its own namespace.
-func (s *Set) poker(address net.Addr, place Place) func(context.Context) error {
+func (s *Set) poker(network, address string, place Place) func(context.Context) error {
 	return func(ctx context.Context) error {
 		var conn net.Conn
 		if err := place(func() (err error) {
-			conn, err = new(net.Dialer).DialContext(ctx, address.Network(), address.String())
+			conn, err = new(net.Dialer).DialContext(ctx, network, address)
 			return err
 		}); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -25,6 +26,8 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
+
+const maxHead = 64 << 10
 
 // publicAddress only has to pass the address guard. Nothing dials it.
 var publicAddress = netip.MustParseAddr("1.0.0.0")
@@ -128,6 +131,8 @@ var requestLine = regexp.MustCompile(`^[A-Z]+ /`)
 type peeked struct {
 	net.Conn
 	*bufio.Reader
+	// left bounds what is read next.
+	left *io.LimitedReader
 }
 
 func (p peeked) Read(b []byte) (int, error) { return p.Reader.Read(b) }
@@ -135,8 +140,10 @@ func (p peeked) Read(b []byte) (int, error) { return p.Reader.Read(b) }
 func (u *upstream) serve(address string, conn net.Conn, secure bool) {
 	defer conn.Close()
 	const tlsHandshake = 0x16
-	in := peeked{conn, bufio.NewReader(conn)}
+	left := &io.LimitedReader{R: conn, N: maxHead}
+	in := peeked{conn, bufio.NewReader(left), left}
 	for _, err := in.Peek(1); err == nil; _, err = in.Peek(1) {
+		left.N = math.MaxInt64
 		switch start, _ := in.Peek(in.Buffered()); {
 		case start[0] == tlsHandshake && !secure:
 			u.serve(address, tls.Server(in, &tls.Config{GetCertificate: u.leaf}), true)
@@ -156,8 +163,9 @@ func (u *upstream) leaf(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 }
 
 func (u *upstream) exchange(in peeked) error {
+	in.left.N = maxHead
 	request, err := http.ReadRequest(in.Reader)
-	if err != nil {
+	if in.left.N = math.MaxInt64; err != nil {
 		return err
 	}
 	head, _ := httputil.DumpRequest(request, false)

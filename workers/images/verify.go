@@ -1,10 +1,11 @@
 package images
 
 import (
+	"bufio"
 	"context"
 	"fmt"
+	"io"
 
-	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/opencontainers/go-digest"
@@ -21,7 +22,8 @@ func (s Store) Rehash(ctx context.Context, image *Image) (string, error) {
 			return nil, err
 		}
 		defer blob.Close()
-		sum, err := digest.FromReader(content.NewReader(blob))
+		// Each read is a call of containerd.
+		sum, err := digest.FromReader(bufio.NewReaderSize(io.NewSectionReader(blob, 0, blob.Size()), 8<<20))
 		if err != nil || sum != part.Digest {
 			found = fmt.Sprintf("%s in place of %s", sum, part.Digest)
 			return nil, err

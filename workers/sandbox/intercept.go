@@ -97,5 +97,6 @@ func writeRules() error {
 	elsewhere := &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: gatewayIP.AsSlice()}
 	addRule(unix.IPPROTO_TCP, destination, elsewhere, &expr.Reject{Type: unix.NFT_REJECT_TCP_RST})
 	addRule(unix.IPPROTO_UDP, destination, elsewhere, &expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable})
+	addRule(unix.IPPROTO_ICMP, &expr.Verdict{Kind: expr.VerdictDrop})
 	return conn.Flush()
 }
