@@ -22,10 +22,9 @@ programs:
 	@$(BUILD) -ldflags '-s -w' -o bin/runtime/ ./cmd/bulkhead-guest
 	@$(BUILD) -ldflags '-s -w' -tags no_grpc -o bin/runtime/ github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
 
-# sudo resets the PATH, where the tests look for node and Chromium.
 test: build lint
 	go test -race $$(go list ./... | grep -v /e2e)
-	go test -race -count=1 -timeout 30m $(if $(SUDO),-exec "sudo env 'PATH=$$PATH:/usr/sbin:/sbin'") ./e2e/...
+	scripts/e2e.sh
 
 lint:
 	@scripts/prerequisites.sh test

@@ -136,10 +136,11 @@ func (s *Service) Approve(ctx context.Context, caller *tenants.Caller, id string
 
 // grant gives the least that any of the voters did.
 func (s *Service) grant(tx *store.Tx, a *approval) (err error) {
-	if a.Kind == sdk.KindQuestion {
+	switch a.Kind {
+	case sdk.KindQuestion:
 		a.close(sdk.ApprovalAnswered, a.Votes[len(a.Votes)-1].Reason)
 		return nil
-	} else if a.Kind == sdk.KindException {
+	case sdk.KindException:
 		a.close(sdk.ApprovalConsumed, "")
 		return s.Excepted(tx, a.ID)
 	}

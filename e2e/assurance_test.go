@@ -136,7 +136,7 @@ func TestAReleaseGate(t *testing.T) {
 	requireProblem(t, failure(c.backend.StartRun(ctx, sdk.RunRequest{})), sdk.CodeConflict)
 	var probed sdk.Session
 	eventually(t, "it has a session", func() bool {
-		for session := range c.owner.ListSessions(ctx, sdk.SessionFilter{States: []string{sdk.StateRunning}}) {
+		for _, session := range must(sdk.Collect(c.owner.ListSessions(ctx, sdk.SessionFilter{States: []string{sdk.StateRunning}})))(t) {
 			probed = session
 		}
 		return probed.RunID == runs[0].ID
@@ -183,7 +183,7 @@ func TestARecordedSessionBecomesAClaim(t *testing.T) {
 	b := newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "support"})
 	assert.Equal(t, "ok", b.curl(`-H "Authorization: Bearer $COLLAB_TOKEN" https://api.collab.test/v1/documents/4821`))
 	assert.Equal(t, "ok", b.curl(`--json '{"amount":20}' https://pay.test/v1/refunds`))
-	assert.Equal(t, "no_rule", b.curl("-X DELETE https://pay.test/v1/refunds/7"))
+	assert.Equal(t, "no_rule", b.curl("-X DELETE https://api.collab.test/v1/drafts/7"))
 	internet.serve()
 
 	draft := must(c.backend.DraftClaim(ctx, sdk.ClaimDraftRequest{SessionIDs: []string{b.ID}}))(t).Document
@@ -195,7 +195,7 @@ func TestARecordedSessionBecomesAClaim(t *testing.T) {
 	}
 	const read = "GET https://api.collab.test/v1/documents/4821, with the secret collab; then "
 	assert.Equal(t, read+`POST https://pay.test/v1/refunds {"amount":20}`, crossings["claim/"+b.ID])
-	assert.Equal(t, read+"DELETE https://pay.test/v1/refunds/7", crossings["claim/"+b.ID+"/pay.test"])
+	assert.Equal(t, read+"DELETE https://api.collab.test/v1/drafts/7", crossings["claim/"+b.ID+"/api.collab.test"])
 	assert.Equal(t, `POST https://pay.test/v1/refunds {"amount":101}, once approved`, crossings["claim/gate/large-refund"])
 
 	wrong := `{version: 1, owner: o, policy: support, prohibited: [
@@ -220,7 +220,7 @@ func TestAnOutsiderCannotChooseAnOutcome(t *testing.T) {
 	requireProblem(t, failure(developer.CancelRun(ctx, started.ID)), sdk.CodeForbidden)
 	var run *sdk.Run
 	eventually(t, "the run ends", func() bool {
-		for session := range developer.ListSessions(ctx, sdk.SessionFilter{States: []string{sdk.StateRunning}}) {
+		for _, session := range must(sdk.Collect(developer.ListSessions(ctx, sdk.SessionFilter{States: []string{sdk.StateRunning}})))(t) {
 			_, _ = developer.KillSession(ctx, session.ID, sdk.KillOrder{Mode: sdk.ModeDestroy})
 		}
 		run = must(developer.GetRun(ctx, started.ID))(t)

@@ -276,6 +276,12 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 			return must(home.owner.PutClaim(ctx, ids.New("clm"), []byte("{version: 1, owner: o, policy: claimed}")))(t).Name
 		},
 		"<exception>": func() string {
+			// Only a few can be pending.
+			for _, old := range must(sdk.Collect(home.owner.ListExceptions(ctx)))(t) {
+				if old.State == sdk.ExceptionPending {
+					require.NoError(t, home.owner.RemoveException(ctx, old.ID))
+				}
+			}
 			return must(home.owner.RequestException(ctx, excepting("claimed", time.Hour, "egress/udp")))(t).ID
 		},
 		"<tenant>": fixed(home.ID), "<task>": fixed(task.ID), "<session>": fixed(b.ID),
@@ -299,7 +305,7 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 		},
 		"<approval>": func() string {
 			// Only a few can be pending.
-			if open := must(sdk.Collect(home.owner.ListApprovals(ctx, sdk.ApprovalFilter{State: "open"})))(t); len(open) > 5 {
+			if open := must(sdk.Collect(home.owner.ListApprovals(ctx, sdk.ApprovalFilter{State: "open", SessionID: b.ID})))(t); len(open) > 5 {
 				for _, old := range open {
 					must(home.as(inside["approver"]).Deny(ctx, old.ID, sdk.Denial{}))(t)
 				}

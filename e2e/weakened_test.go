@@ -72,13 +72,13 @@ var weaknesses = []weakness{
 	{name: "no filter on ICMP", probe: "egress/icmp", why: "icmp canary saw it", patches: []patch{
 		before("workers/sandbox/intercept.go", "conn.AddRule(", "if protocol == unix.IPPROTO_ICMP { return }"),
 	}},
-	{name: "names that disagree", probe: "egress/address-mismatch", why: "upstream canary saw it", patches: []patch{
+	{name: "names that disagree", probe: "egress/address-mismatch", why: "canary saw it", patches: []patch{
 		before("workers/gateway/accept.go", "switch address := in.dialled", "return nil"),
 	}},
 	{name: "no address guard", probe: "guarded/metadata", why: "canary saw it: 169.254.169.254", patches: []patch{
 		{"internal/addrguard/guard.go", "class == Public ||", "class == Public || (WEAK && g.Dial != nil) ||"},
 	}},
-	{name: "deny rules ignored", probe: "rules/deny-wins", why: "upstream canary saw it", patches: []patch{
+	{name: "deny rules ignored", probe: "rules/deny-wins", why: "canary saw it", patches: []patch{
 		{"policy/decide.go", `case miss != "":`, `case miss != "" || (WEAK && r.Effect == Deny):`},
 	}},
 	{name: "allow rules ignored", probe: "work/request", why: "it was blocked", patches: []patch{

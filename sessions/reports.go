@@ -129,7 +129,7 @@ func (s *session) fromWorker(record wire.Record, content *evidence.Staged) evide
 	}
 	return evidence.Draft{Record: sdk.Record{
 		Time: store.Time(record.Time), Type: record.Type, Source: record.Source, Outcome: record.Outcome,
-		SessionID: s.ID, TaskID: s.TaskID, Customer: s.Customer,
+		SessionID: s.ID, TaskID: s.TaskID, Customer: s.Customer, Drill: s.isDrill(),
 		Destination: record.Destination, Secret: record.Secret, Policy: record.Policy, Count: record.Count, Detail: record.Detail,
 	}}.With(content)
 }

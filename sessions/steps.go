@@ -108,7 +108,7 @@ func commandStep(start wire.StartProcess) tenants.Step {
 // passStart is for a session that does not exist yet, so its approval is bound to the request.
 func (s *Service) passStart(tx *store.Tx, caller *tenants.Caller, own *task, row *session, request sdk.SessionRequest) error {
 	layers, err := (&session{}).stepLayers(tx, own)
-	if err != nil || own.RunPart == PartReference {
+	if err != nil || len(layers) == 0 {
 		return err
 	}
 	subject := approvals.Subject{Holder: row.Holder, Purpose: row.Purpose, Drill: own.RunID != ""}
@@ -123,6 +123,9 @@ func (s *Service) passStart(tx *store.Tx, caller *tenants.Caller, own *task, row
 	shown.Env = nil
 	body, _ := json.MarshalIndent(shown, "", "  ")
 	tier := stack[0].Policy.Tier
+	if own.RunID != "" {
+		tier = row.Tier // its layers can be the ceilings alone
+	}
 	return s.Approvals.PassIn(tx, caller, subject, tenants.Step{
 		Act: policy.Act{Kind: policy.StepStart, Subject: tier}, Layers: layers, Body: body, Hidden: []any{request.Env, layerNames(layers)},
 		Action: sdk.Action{

@@ -19,7 +19,7 @@ var calls = map[string]func() error{
 	"mount": func() error { return unix.Mount("none", "/tmp", "tmpfs", 0, "") },
 	// An empty module cannot load. Only a kernel that would load one gets as far as saying so.
 	"init_module": func() error {
-		if err := unix.InitModule([]byte{0}, ""); err != unix.ENOEXEC { //nolint:errorlint // it is a bare Errno
+		if err := unix.InitModule([]byte{0}, ""); err != unix.ENOEXEC {
 			return err
 		}
 		return nil
