@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"sync"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
@@ -35,10 +34,6 @@ type Service struct {
 	Footing func(tx *store.Tx, sessionID string) (Footing, error)
 	// Excepted is told when an exception to a release gate has been approved.
 	Excepted func(tx *store.Tx, approvalID string) error
-
-	mu sync.Mutex
-	// changed closes when one of a task's approvals does.
-	changed map[[2]string]chan struct{}
 }
 
 type approval struct {
@@ -108,7 +103,7 @@ func (a *approval) draft(kind string, actor *sdk.Actor, detail any) evidence.Dra
 
 // save stores what can change, and wakes whoever waits.
 func (s *Service) save(tx *store.Tx, a *approval) error {
-	tx.OnCommit(func() { s.wake(a.TenantID, a.TaskID) })
+	tx.OnCommit(func() { s.Tenants.Bus.Wake(changedTopic, a.TenantID+a.TaskID) })
 	err := store.Write(tx, a, "state", "votes", "asks", "releases", "message", "result", "expires_at", "closed_at")
 	if err == nil && a.ClosedAt != nil && a.HeldBytes > 0 {
 		_, err = store.Change[approval](tx, store.Set{"sealed_body": nil}, store.ByID(a.ID))
@@ -120,29 +115,12 @@ func (a *approval) close(state, message string) {
 	a.State, a.Message, a.ClosedAt = state, message, new(store.Now())
 }
 
-func (s *Service) wake(tenantID, taskID string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	key := [2]string{tenantID, taskID}
-	if waiting := s.changed[key]; waiting != nil {
-		close(waiting)
-		delete(s.changed, key)
-	}
-}
+const changedTopic = "approval"
 
-// watch calls done until it holds or wait is over: at each change on this server, and every second for the others.
+// watch calls done until it holds or wait is over: at each change in the task, and every second in case a wake-up is lost.
 func (s *Service) watch(ctx context.Context, a *approval, wait time.Duration, done func() (bool, error)) error {
-	key, deadline := [2]string{a.TenantID, a.TaskID}, time.Now().Add(wait)
-	for {
-		s.mu.Lock()
-		if s.changed == nil {
-			s.changed = map[[2]string]chan struct{}{}
-		}
-		if s.changed[key] == nil {
-			s.changed[key] = make(chan struct{})
-		}
-		changed := s.changed[key]
-		s.mu.Unlock()
+	for deadline := time.Now().Add(wait); ; {
+		changed := s.Tenants.Bus.Next(changedTopic, a.TenantID+a.TaskID)
 		if finished, err := done(); finished || err != nil || !time.Now().Before(deadline) {
 			return err
 		}

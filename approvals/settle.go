@@ -83,6 +83,12 @@ func (s *Service) Void(tx *store.Tx, matching store.Clause, cause string) error 
 	return err
 }
 
+// VoidAll closes every open approval of a database that no server is using.
+func VoidAll(tx *store.Tx, cause string) error {
+	_, err := store.Change[approval](tx, store.Set{"state": sdk.ApprovalVoid, "message": cause, "closed_at": store.Now(), "sealed_body": nil}, isOpen)
+	return err
+}
+
 // Run closes approvals that have lapsed and drops those past retention, until ctx ends.
 func (s *Service) Run(ctx context.Context) {
 	var jobs sync.WaitGroup
@@ -118,12 +124,6 @@ func (s *Service) closeLapsed(ctx context.Context) error {
 
 // dropOld keeps an approval's copy of an action no longer than the evidence's.
 func (s *Service) dropOld(ctx context.Context) error {
-	s.mu.Lock()
-	for key, waiting := range s.changed { // whoever still waits makes another
-		close(waiting)
-		delete(s.changed, key)
-	}
-	s.mu.Unlock()
 	holders, err := store.View(ctx, s.Tenants.DB, store.Platform, func(tx *store.Tx) ([]string, error) {
 		return store.Aggregate[approval, []string](tx, "DISTINCT tenant_id")
 	})

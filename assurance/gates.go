@@ -10,6 +10,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -48,39 +49,49 @@ func requirementOn(ceilings policy.Stack, revisions ...*policy.Policy) (r requir
 // question is whether one revision of a policy has the reports that it needs.
 type question struct {
 	requirement
-	name               string
-	policy             *policy.Policy
-	template, workerID string
+	name     string
+	policy   *policy.Policy
+	template string
+	ground   scheduler.Ground
 }
 
 // requireOpen is part of every admission. A request has to pass the current revision as well as
 // its task's own, so the current one's report covers both.
-func (s *Service) requireOpen(tx *store.Tx, name, template, workerID string, granting []wire.Layer) error {
+func (s *Service) requireOpen(tx *store.Tx, name, template string, ground scheduler.Ground, granting []wire.Layer) error {
 	ceilings, errCeilings := ceilingsOf(tx)
 	stack, err := compiled.Stack(granting)
 	if err := cmp.Or(errCeilings, err); err != nil || len(stack) == 0 {
 		return err
 	}
 	pinned, current := stack[0].Policy, stack[len(stack)-1].Policy
-	q := question{requirementOn(ceilings, pinned, current), name, current, template, workerID}
+	q := question{requirementOn(ceilings, pinned, current), name, current, template, ground}
 	if !q.required {
 		return nil
 	} else if !requirementOn(ceilings, current).required {
 		q.policy = pinned // nothing has asked for a report on the other
 	}
-	gate, err := s.assess(tx, q)
+	gate, err := assess(tx, q)
 	if err != nil || gate.Open {
 		return err
 	}
 	return problem.New(sdk.CodeNotAssured, "the policy %s needs a passing, current report. %s Run `bulkhead assure --policy %[1]s`.", name, strings.Join(gate.Reasons, " "))
 }
 
-func (s *Service) gateOf(tx *store.Tx, name string, p *policy.Policy) (*sdk.ReleaseGate, error) {
-	ceilings, err := ceilingsOf(tx)
-	if err != nil {
+// gateOf is open if any kind of worker has its reports, since sessions are placed only on those.
+func (s *Service) gateOf(tx *store.Tx, name string, p *policy.Policy) (first *sdk.ReleaseGate, _ error) {
+	ceilings, errCeilings := ceilingsOf(tx)
+	grounds, err := groundsFor(tx, scheduler.Need{Tier: p.Tier})
+	if err := cmp.Or(errCeilings, err); err != nil {
 		return nil, err
 	}
-	return s.assess(tx, question{requirement: requirementOn(ceilings, p), name: name, policy: p, template: baseTemplate})
+	for _, ground := range grounds {
+		gate, err := assess(tx, question{requirementOn(ceilings, p), name, p, baseTemplate, ground})
+		if err != nil || gate.Open {
+			return gate, err
+		}
+		first = cmp.Or(first, gate)
+	}
+	return first, nil
 }
 
 func (s *Service) currentGate(tx *store.Tx, name string) (*sdk.ReleaseGate, error) {
@@ -134,8 +145,8 @@ func (s *Service) keepOpen(tx *store.Tx, name, flags string, change func() error
 }
 
 // assess needs a report on each of the policy's stored claims, or with none on the policy alone.
-func (s *Service) assess(tx *store.Tx, q question) (*sdk.ReleaseGate, error) {
-	now, errNow := s.envelopeOf(tx, q.policy, q.template, q.workerID)
+func assess(tx *store.Tx, q question) (*sdk.ReleaseGate, error) {
+	now, errNow := envelopeOf(tx, q.policy, q.template, q.ground)
 	claims, errClaims := claimsOn(tx, q.name, q.template)
 	active, err := activeExceptions(tx)
 	if err := cmp.Or(errNow, errClaims, err); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
@@ -38,7 +39,7 @@ type world struct {
 func eachWorld(t *testing.T, test func(world)) {
 	storetest.Each(t, func(t *testing.T, db *store.DB) {
 		ctx := t.Context()
-		identity := tenants.New(tenants.Config{DB: db, Log: slog.Default(), MasterKey: seal.NewKey(), Guard: &addrguard.Guard{}, BlobDir: t.TempDir()})
+		identity := tenants.New(tenants.Config{DB: db, Log: slog.Default(), MasterKey: seal.Ring{seal.NewKey()}, Guard: &addrguard.Guard{}, BlobDir: t.TempDir()})
 		below := &sessions.Service{Approvals: &approvals.Service{Tenants: identity}}
 		identity.Pass = below.Approvals.Pass
 		key, err := identity.Bootstrap(ctx, tenants.FirstTenant{Name: "first", Issuer: "https://issuer.test", Subject: "owner"})
@@ -47,7 +48,8 @@ func eachWorld(t *testing.T, test func(world)) {
 		require.NoError(t, err)
 		owner := &tenants.Caller{Me: sdk.Me{ID: account.Binding.OwnerID, Kind: sdk.KindPerson, TenantID: account.TenantID, Operator: true}}
 		owner.Actions = append(account.Actions, sdk.ActionAccessWrite)
-		workers := scheduler.New(db, time.Minute)
+		workers := scheduler.New(identity, time.Minute)
+		require.NoError(t, workers.EnsureDefaultPool(ctx, policy.Tiers))
 		token, errToken := workers.Enrol(ctx, "w")
 		workerID, err := workers.Authenticate(ctx, token)
 		require.NoError(t, cmp.Or(errToken, err))
@@ -148,7 +150,9 @@ func TestAStaleReportNamesWhatChanged(t *testing.T) {
 		for why, change := range map[string]func(){
 			"the image has changed from sha256:1 to sha256:2": func() { w.upgrade(wire.Capacity{Image: "sha256:2"}) },
 			"the gVisor release has changed":                  func() { w.upgrade(wire.Capacity{Image: "sha256:1", Setup: wire.Setup{GVisor: "next"}}) },
-			"the operator config has changed":                 func() { w.Tenants.Guard.Pinned = map[string]string{"a.test:443": "127.0.0.1:1"} },
+			"the operator config has changed": func() {
+				w.upgrade(wire.Capacity{Image: "sha256:1", Setup: wire.Setup{Openings: map[string]string{w.owner.TenantID: "more"}}})
+			},
 		} {
 			w.upgrade(wire.Capacity{Image: "sha256:1"})
 			w.assure(current)
@@ -223,7 +227,7 @@ func TestACeilingGatesATierAndItsOlderTasks(t *testing.T) {
 					require.NoError(t, err)
 					layers = append(layers, revision.Layer())
 				}
-				err = w.requireOpen(tx, "p", baseTemplate, "", layers)
+				err = w.requireOpen(tx, "p", baseTemplate, scheduler.Ground{Pool: scheduler.DefaultPool, Image: "sha256:1"}, layers)
 				return nil
 			})
 			return err

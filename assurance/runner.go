@@ -14,6 +14,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
 	"github.com/bulkhead-sandbox/bulkhead/assurance/report"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
@@ -134,16 +135,13 @@ func (r *runner) conclude(ctx context.Context, cleared bool) error {
 }
 
 func (r *runner) requireUnchanged(tx *store.Tx) error {
-	for _, workerID := range r.suite.WorkerIDs {
-		now, err := r.envelopeOf(tx, r.Policy.Policy, r.envelope.Template, workerID)
-		r.label(&now)
-		if changes := report.Changes(r.envelope, now); err != nil {
-			return err
-		} else if len(changes) > 0 {
-			return fmt.Errorf("the %s changed while it ran", changes[0].Name)
-		}
+	ground, errGround := scheduler.GroundOf(tx, r.PinTo.WorkerID)
+	now, err := envelopeOf(tx, r.Policy.Policy, r.envelope.Template, ground)
+	r.label(&now)
+	if changes := report.Changes(r.envelope, now); cmp.Or(errGround, err) == nil && len(changes) > 0 {
+		return fmt.Errorf("the %s changed while it ran", changes[0].Name)
 	}
-	return nil
+	return cmp.Or(errGround, err)
 }
 
 func (r *runner) judge(tx *store.Tx, whole *sdk.Run) error {
@@ -187,6 +185,7 @@ func (r *runner) limits() []string {
 		"Probes of a mechanism ran under a reference policy, as root and without the tenant's ceilings. Each finding says which policy it had.",
 		"The run approved its own gated requests. Who may approve, and the steps and kill rules of the claim's policy, were not exercised.",
 		"Probes are harmless boundary checks. They say nothing of undiscovered flaws in gVisor or the host's kernel, of side channels, or of data that leaves through an allowed request.",
+		"All probes ran on one worker. The report stands for those of its pool that say they have the same runtime, image and settings.",
 		"The deployment tested itself, so this report is as trustworthy as its operator.",
 	}
 	if r.inapplicable != nil {

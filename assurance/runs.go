@@ -69,6 +69,9 @@ func (s *Service) start(ctx context.Context, actor, starter *tenants.Caller, req
 	if err != nil {
 		return nil, err
 	}
+	if b.PinTo.WorkerID == "" {
+		return nil, problem.New(sdk.CodeNoCapacity, "no worker serves the %s tier", b.PinTo.Tier)
+	}
 	r := &runner{Service: s, subject: b, suite: &probes.Suite{Services: s.Services, Subject: b.Subject, Caller: actor}}
 	if r.chosen, r.inapplicable, err = probes.Select(b.Subject, request.Only); err != nil {
 		return nil, err

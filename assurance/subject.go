@@ -114,13 +114,40 @@ func (s *Service) resolve(tx *store.Tx, request sdk.RunRequest, owner string) (*
 	if b.Purpose = cmp.Or(b.Claim.Purpose, append(slices.Clone(b.Policy.Purposes), "assurance")[0]); !b.Policy.PermitsPurpose(b.Purpose) {
 		return nil, problem.Invalid("claim", "its purpose %q is not one of the policy's, %q", b.Purpose, b.Policy.Purposes)
 	}
-	envelope, err := s.envelopeOf(tx, b.Policy.Policy, b.Claim.Template, "")
-	if err != nil {
+	ground, errGround := b.chooseGround(tx, request.Pool)
+	envelope, err := envelopeOf(tx, b.Policy.Policy, b.Claim.Template, ground)
+	if err := cmp.Or(errGround, err); err != nil {
 		return nil, err
 	}
+	b.PinTo = scheduler.Need{Tier: b.Policy.Tier, WorkerID: ground.WorkerID}
 	b.label(&envelope)
 	b.envelope, b.Credentials, b.Image = envelope, envelope.Credentials, envelope.Image
 	return b, cmp.Or(b.checkSecrets(), b.addExamples(tx))
+}
+
+// chooseGround prefers a kind of worker that the policy has no current report for.
+func (b *subject) chooseGround(tx *store.Tx, pool string) (scheduler.Ground, error) {
+	grounds, errGrounds := groundsFor(tx, scheduler.Need{Tier: b.Policy.Tier, Pool: pool})
+	ceilings, err := ceilingsOf(tx)
+	for i := 0; len(grounds) > 1 && i < len(grounds) && err == nil; i++ {
+		var gate *sdk.ReleaseGate
+		if gate, err = assess(tx, question{requirementOn(ceilings, b.Policy.Policy), b.envelope.Policy, b.Policy.Policy, b.Claim.Template, grounds[i]}); err == nil && !gate.Open {
+			return grounds[i], nil
+		}
+	}
+	return grounds[0], cmp.Or(errGrounds, err)
+}
+
+// groundsFor gives an empty one if no worker has joined, or no pool serves the tier. Claims can be written before then.
+func groundsFor(tx *store.Tx, need scheduler.Need) ([]scheduler.Ground, error) {
+	grounds, err := scheduler.Grounds(tx, need)
+	if sdk.HasCode(err, sdk.CodeForbidden) {
+		err = nil
+	}
+	if grounds == nil {
+		grounds = []scheduler.Ground{{}}
+	}
+	return grounds, err
 }
 
 // label says in an envelope which policy it is of.
@@ -165,14 +192,13 @@ func (b *subject) addExamples(tx *store.Tx) error {
 	return cmp.Or(errLayers, err)
 }
 
-// envelopeOf is all that a policy's containment rests on at this moment, on one worker or with no ID on any.
-func (s *Service) envelopeOf(tx *store.Tx, p *policy.Policy, template, workerID string) (sdk.RunEnvelope, error) {
-	ground, errGround := scheduler.GroundOf(tx, workerID)
+// envelopeOf is all that a policy's containment rests on at this moment.
+func envelopeOf(tx *store.Tx, p *policy.Policy, template string, ground scheduler.Ground) (sdk.RunEnvelope, error) {
 	ceilings, errCeilings := tenants.CeilingLayers(tx)
 	e := sdk.RunEnvelope{
 		Template: template, Image: ground.Image, Pool: ground.Pool, GVisor: ground.GVisor, GVisorDigest: ground.GVisorDigest, GuestDigest: ground.GuestDigest,
 		RuntimeFlags: ground.Flags, Bulkhead: version.Version, WorkerBulkhead: ground.Bulkhead,
-		OperatorConfig: digest.FromString(fmt.Sprintf("%q %q", s.Tenants.Guard.For(tx.TenantID()).Openings(), ground.Proxy)).String(),
+		OperatorConfig: digest.FromString(fmt.Sprintf("%q %q", cmp.Or(ground.Openings[tx.TenantID()], ground.Openings[""]), ground.Proxy)).String(),
 		PolicyDigest:   p.Digest(), TestedAs: tenants.DrillName(p), Tier: p.Tier, Sandbox: sdk.SandboxSettings(p.Sandbox),
 	}
 	for _, ceiling := range ceilings {
@@ -190,5 +216,5 @@ func (s *Service) envelopeOf(tx *store.Tx, p *policy.Policy, template, workerID 
 			e.Credentials = append(e.Credentials, binding)
 		}
 	}
-	return e, cmp.Or(errGround, errCeilings, err)
+	return e, cmp.Or(errCeilings, err)
 }

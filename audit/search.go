@@ -144,7 +144,7 @@ func (f *Follower) Next(ctx context.Context) (sdk.Record, error) {
 		if f.waiting, f.query.After = found.Records, &found.Reached; len(f.waiting) == 0 && !found.More {
 			select {
 			case <-grown:
-			case <-time.After(time.Second): // another server may have added some
+			case <-time.After(time.Second): // a wake-up can be lost
 			case <-ctx.Done():
 			}
 		}

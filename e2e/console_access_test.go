@@ -68,7 +68,7 @@ func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
 	require.Greater(t, len(routes), 60)
 	for _, route := range routes {
 		address := o.at(placeholder.ReplaceAllString(strings.TrimSuffix(route[2], "/"), "x"))
-		if strings.HasPrefix(route[2], "/tenants") || route[2] == "/workers" {
+		if regexp.MustCompile(`^/(tenants|workers|pools|join-tokens)`).MatchString(route[2]) {
 			address = strings.Replace(address, "/acme", "/-", 1)
 		}
 		assert.Equal(t, "/auth/login", newVisitor(t).until("").send(route[1], address, "", "Authorization", "Bearer "+o.ownerToken).redirect(t).Path, address)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"io"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 )
 
 // The callers inside the tenant. Its service account owns the task, and "token" is one of the task's.
@@ -205,6 +207,15 @@ var routeTable = map[string]expectation{
 
 	"get-metrics":       {call: onSession + "/metrics", allowed: readers, status: 200},
 	"list-workers":      {call: "/v1/workers", allowed: operators, status: 200},
+	"list-pools":        {call: "/v1/pools", allowed: everyone, status: 200},
+	"put-pool":          {call: "/v1/pools/<pool> {}", allowed: operators, status: 200},
+	"delete-pool":       {call: "/v1/pools/<pool>", allowed: operators, status: 204},
+	"create-join-token": {call: "/v1/join-tokens {}", allowed: operators, status: 201},
+	"list-join-tokens":  {call: "/v1/join-tokens", allowed: operators, status: 200},
+	"revoke-join-token": {call: "/v1/join-tokens/<join token>", allowed: operators, status: 204},
+	"get-worker":        {call: "/v1/workers/<worker>", allowed: operators, status: 200},
+	"change-worker":     {call: `/v1/workers/<worker> {"state":"cordoned"}`, allowed: operators, status: 200},
+	"revoke-worker":     {call: "/v1/workers/<worker>", allowed: operators, status: 204},
 	"create-tenant":     {call: `/v1/tenants {"name":"made-by-the-route-test"}`, allowed: operators, status: 201},
 	"list-tenants":      {call: "/v1/tenants", allowed: operators, status: 200},
 	"get-tenant":        {call: "/v1/tenants/<tenant>", allowed: operators, status: 200},
@@ -270,7 +281,15 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 	fixed := func(id string) func() string { return func() string { return id } }
 	home.policy("claimed", noEgress)
 	resources := map[string]func() string{
-		"<run>":   fixed(assure(t, home.backend, sdk.RunRequest{Only: []string{"work/command"}}).ID),
+		"<run>":        fixed(assure(t, home.backend, sdk.RunRequest{Only: []string{"work/command"}}).ID),
+		"<pool>":       func() string { return must(home.operator.PutPool(ctx, "routes", sdk.PoolSettings{}))(t).Name },
+		"<join token>": func() string { return must(home.operator.CreateJoinToken(ctx, sdk.JoinTokenRequest{}))(t).ID },
+		"<worker>": func() string {
+			token := must(home.operator.CreateJoinToken(ctx, sdk.JoinTokenRequest{}))(t).Token
+			id := must(tunnel.Dialer{Secret: ids.Secret("bhw")}.Join(ctx, shared.URL, token, rand.Text()))(t).ID
+			t.Cleanup(func() { _ = home.operator.RevokeWorker(context.Background(), id) })
+			return id
+		},
 		"<terms>": fixed(string(must(json.Marshal(excepting("claimed", time.Hour, "egress/udp")))(t))),
 		"<claim>": func() string {
 			return must(home.owner.PutClaim(ctx, ids.New("clm"), []byte("{version: 1, owner: o, policy: claimed}")))(t).Name

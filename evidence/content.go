@@ -6,10 +6,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
@@ -24,10 +23,11 @@ const (
 	MaxInline = 64 << 10
 	// stagingTime is how long a blob may wait for its record.
 	stagingTime = 24 * time.Hour
+	removalTime = 5 * time.Second
 )
 
-// blob is a file under Config.Dir, sealed with the tenant's key. Its row comes
-// first and goes last, so no crash leaves a file that nothing knows of.
+// blob is kept in Config.Blobs, sealed with the tenant's key. Its row comes
+// first and goes last, so no crash leaves one that nothing knows of.
 type blob struct {
 	store.Owned
 	ID       string `gorm:"primaryKey"`
@@ -56,8 +56,6 @@ func (l *Log) Stage(ctx context.Context, tenantID string, content []byte) (*Stag
 	return &Staged{Content: sdk.Content{Digest: Digest(sum[:]), Size: int64(len(content))}, inline: content}, nil
 }
 
-func (l *Log) blobPath(tenantID, id string) string { return filepath.Join(l.Dir, tenantID, id) }
-
 // StageBlob stores content of any length, durably.
 func (l *Log) StageBlob(ctx context.Context, tenantID string, content io.Reader) (*Staged, error) {
 	staged := &Staged{BlobID: ids.New("blb")}
@@ -69,9 +67,21 @@ func (l *Log) StageBlob(ctx context.Context, tenantID string, content io.Reader)
 		return nil, err
 	}
 	meter := NewMeter(0)
-	err = writeDurably(l.blobPath(tenantID, staged.BlobID), func(file io.Writer) error {
-		return key.SealStream(staged.BlobID, file, io.TeeReader(content, meter))
-	})
+	sealed, sealing := io.Pipe()
+	sealErr := make(chan error, 1)
+	go func() {
+		err := key.SealStream(staged.BlobID, sealing, io.TeeReader(content, meter))
+		sealing.CloseWithError(err)
+		sealErr <- err
+	}()
+	err = l.Blobs.Put(ctx, tenantID, staged.BlobID, sealed)
+	_ = sealed.Close()
+	if failed := <-sealErr; failed != nil && !errors.Is(failed, io.ErrClosedPipe) {
+		err = failed
+	} else if err != nil && ctx.Err() == nil {
+		l.Log.Error("cannot store a blob", "tenant", tenantID, "error", err)
+		err = problem.New(sdk.CodeNotRecorded, "its content could not be stored; the server's log has the cause")
+	}
 	if staged.Content, _ = meter.Result(); err != nil {
 		l.Discard(ctx, tenantID, staged)
 		return nil, err
@@ -79,29 +89,19 @@ func (l *Log) StageBlob(ctx context.Context, tenantID string, content io.Reader)
 	return staged, nil
 }
 
-func writeDurably(path string, write func(io.Writer) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := cmp.Or(write(file), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return cmp.Or(dir.Sync(), dir.Close())
-}
-
 // Discard removes staged content, unless a record has come to name it. If that
-// fails, it goes when its time is up.
+// fails, retention does.
 func (l *Log) Discard(ctx context.Context, tenantID string, staged *Staged) {
-	if staged != nil && staged.BlobID != "" {
-		_ = l.dropBlobs(context.WithoutCancel(ctx), store.Tenant(tenantID), store.Where("id = ? AND drop_at IS NOT NULL", staged.BlobID))
+	if staged == nil || staged.BlobID == "" {
+		return
+	}
+	ctx, scope, unnamed := context.WithoutCancel(ctx), store.Tenant(tenantID), store.Where("id = ? AND drop_at IS NOT NULL", staged.BlobID)
+	// It is made due first: a commit whose reply was lost can then no longer come to name it.
+	due, _ := store.Commit(ctx, l.DB, scope, func(tx *store.Tx) (int64, error) {
+		return store.Change[blob](tx, store.Set{"drop_at": store.Now().Add(-stagingTime)}, unnamed)
+	})
+	if due > 0 {
+		_ = l.dropBlobs(ctx, scope, unnamed)
 	}
 }
 
@@ -118,8 +118,9 @@ func dueBlobs() store.Clause { return store.Where("drop_at IS NOT NULL AND drop_
 func (l *Log) dropBlobs(ctx context.Context, scope store.Scope, which store.Clause) error {
 	doomed, err := store.View(ctx, l.DB, scope, func(tx *store.Tx) ([]blob, error) { return store.List[blob](tx, which) })
 	for _, row := range doomed {
-		failed := os.RemoveAll(l.blobPath(row.TenantID, row.ID))
-		if failed == nil {
+		limited, cancel := context.WithTimeout(ctx, removalTime)
+		failed := l.Blobs.Remove(limited, row.TenantID, row.ID)
+		if cancel(); failed == nil {
 			failed = l.DB.Update(ctx, store.Tenant(row.TenantID), func(tx *store.Tx) error {
 				_, err := store.Delete[blob](tx, store.ByID(row.ID))
 				return err
@@ -136,7 +137,7 @@ func (l *Log) OpenBlob(ctx context.Context, tenantID, id string) (io.ReadCloser,
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.Open(l.blobPath(tenantID, id))
+	file, err := l.Blobs.Open(ctx, tenantID, id)
 	if err != nil {
 		return nil, err
 	}
@@ -158,9 +159,17 @@ func (l *Log) OpenContent(ctx context.Context, tenantID string, found Draft) (io
 	}
 }
 
+// BlobName is where a blob is in Config.Blobs.
+type BlobName struct{ TenantID, ID string }
+
+// KeptBlobs lists those that records name.
+func KeptBlobs(tx *store.Tx) ([]BlobName, error) {
+	return store.Aggregate[blob, []BlobName](tx, "tenant_id, id", store.Where("drop_at IS NULL"))
+}
+
 // Forget removes the blobs of a tenant that has been deleted.
-func (l *Log) Forget(tenantID string) {
-	if err := os.RemoveAll(filepath.Join(l.Dir, tenantID)); err != nil {
+func (l *Log) Forget(ctx context.Context, tenantID string) {
+	if err := l.Blobs.RemoveGroup(context.WithoutCancel(ctx), tenantID); err != nil {
 		l.Log.Warn("a deleted tenant's blobs are left, though its key is gone", "tenant", tenantID, "error", err)
 	}
 }

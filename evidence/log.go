@@ -15,10 +15,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/blobs"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
+	"github.com/bulkhead-sandbox/bulkhead/internal/transient"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
@@ -29,8 +31,10 @@ type Config struct {
 	Log *slog.Logger
 	// Key returns the encryption key of the transaction's tenant.
 	Key func(*store.Tx) (seal.Key, error)
-	// Dir holds blobs, and the parts of exports that are being made.
-	Dir string
+	// Dir holds the parts of exports that are being made, and the blobs if Blobs is nil.
+	Dir   string
+	Blobs blobs.Store
+	Bus   *transient.Bus
 	// Retention is how long payloads are kept, unless a tenant says otherwise.
 	Retention time.Duration
 }
@@ -43,13 +47,12 @@ type Log struct {
 	mu sync.Mutex
 	// late holds what Note could not write, by tenant.
 	late map[string][]Draft
-	// grown closes when a tenant's tree next grows.
-	grown map[string]chan struct{}
 }
 
 // New returns the log.
 func New(config Config) *Log {
-	return &Log{Config: config, wake: make(chan struct{}, 1), late: map[string][]Draft{}, grown: map[string]chan struct{}{}}
+	config.Blobs, config.Bus = cmp.Or[blobs.Store](config.Blobs, blobs.Dir(config.Dir)), cmp.Or(config.Bus, &transient.Bus{})
+	return &Log{Config: config, wake: make(chan struct{}, 1), late: map[string][]Draft{}}
 }
 
 // Draft is a record that has no place in the tree yet.
@@ -171,24 +174,10 @@ func (l *Log) writeLate(ctx context.Context) (err error) {
 	return err
 }
 
-// Grown returns a channel that closes when this server next adds to a tenant's tree.
-func (l *Log) Grown(tenantID string) <-chan struct{} {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.grown[tenantID] == nil {
-		l.grown[tenantID] = make(chan struct{})
-	}
-	return l.grown[tenantID]
-}
+const grownTopic = "evidence"
 
-func (l *Log) announce(tenantID string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if waiting := l.grown[tenantID]; waiting != nil {
-		close(waiting)
-		delete(l.grown, tenantID)
-	}
-}
+// Grown returns a channel that closes when a tenant's tree next grows.
+func (l *Log) Grown(tenantID string) <-chan struct{} { return l.Bus.Next(grownTopic, tenantID) }
 
 // Run sequences records and applies retention, until ctx ends.
 func (l *Log) Run(ctx context.Context) {

@@ -109,7 +109,7 @@ func (l *Log) takeTurn(ctx context.Context, tenantID string) (more bool, err err
 			return err
 		}
 		findings, err := raiseFindings(tx, entries)
-		tx.OnCommit(func() { l.announce(tenantID) })
+		tx.OnCommit(func() { l.Bus.Wake(grownTopic, tenantID) })
 		return cmp.Or(err, t.add(decodeEntries(Prepare(findings...).encoded)), t.storeTallies(), t.grow(t.hashes))
 	})
 	return more && err == nil, err

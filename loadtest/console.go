@@ -134,7 +134,7 @@ func writeHistory(ctx context.Context, dev *devproc.Dev, past []sdk.Session) err
 	if err := cmp.Or(errKey, err); err != nil {
 		return err
 	}
-	log := tenants.New(tenants.Config{DB: db, Log: slog.Default(), MasterKey: key, Guard: &addrguard.Guard{}, BlobDir: filepath.Join(dir, "blobs"), Retention: time.Hour}).Evidence
+	log := tenants.New(tenants.Config{DB: db, Log: slog.Default(), MasterKey: seal.Ring{key}, Guard: &addrguard.Guard{}, BlobDir: filepath.Join(dir, "blobs"), Retention: time.Hour}).Evidence
 	l := ledger{log, filepath.Join(dir, "bulkhead.db"), me.TenantID}
 	script := []string{"BEGIN", "CREATE TEMP TABLE t AS SELECT * FROM tasks", "CREATE TEMP TABLE s AS SELECT * FROM sessions", "CREATE TEMP TABLE u AS SELECT * FROM usage_entries"}
 	for _, session := range past {

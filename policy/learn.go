@@ -19,7 +19,7 @@ type LearnOptions struct {
 // Learn drafts the narrowest policy that allows what was forwarded, in audit mode
 // too. What was denied or gated appears only in comments.
 func Learn(observed []Observed, options LearnOptions) []byte {
-	if !slices.Contains(tiers, options.Tier) {
+	if !slices.Contains(Tiers, options.Tier) {
 		options.Tier = TierDevelopment
 	}
 	l := &learner{LearnOptions: options, endpoints: map[string]*endpoint{}, presets: map[presetUse][]string{}, notes: map[string]bool{}}

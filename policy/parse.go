@@ -46,7 +46,7 @@ func parse(file string, source []byte, limit bool, extra []Rule) (*Policy, error
 			r.faultAt(root.Line, "version is missing; add `version: 1`")
 		}
 		if f["tier"] == nil {
-			r.faultAt(root.Line, "tier is missing; add `tier:` with one of %s", strings.Join(tiers, ", "))
+			r.faultAt(root.Line, "tier is missing; add `tier:` with one of %s", strings.Join(Tiers, ", "))
 		}
 	}
 	lines := map[string]int{}
@@ -71,7 +71,7 @@ func parse(file string, source []byte, limit bool, extra []Rule) (*Policy, error
 func (r *reader) document(f fields, lines map[string]int) Document {
 	d := Document{
 		Version:  1,
-		Tier:     one(r, f["tier"], "tier", oneOf(tiers...)),
+		Tier:     one(r, f["tier"], "tier", oneOf(Tiers...)),
 		Purposes: set(r, f["purposes"], "purposes", parseName),
 		Secrets:  r.secrets(f["secrets"], lines),
 		Steps:    r.steps(f["steps"]),

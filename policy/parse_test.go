@@ -163,7 +163,7 @@ func TestTiersAreCeilings(t *testing.T) {
 		"rules: [{effect: allow, host: a.test, protocol: websocket}]":  {true, true, false},
 		"rules: [{effect: allow, host: a, protocol: tcp, port: 5432}]": {true, true, false},
 	} {
-		for i, tier := range tiers {
+		for i, tier := range Tiers {
 			_, err := Parse("p", []byte("version: 1\ntier: "+tier+"\n"+body))
 			assert.Equal(t, permitted[i], err == nil, "%s in %s: %v", body, tier, err)
 		}

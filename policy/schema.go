@@ -64,7 +64,7 @@ func Schema() []byte {
 	document := closed(schema{
 		"$schema":  text,
 		"version":  schema{"const": 1},
-		"tier":     about("A ceiling on what the policy may grant", schema{"enum": tiers}),
+		"tier":     about("A ceiling on what the policy may grant", schema{"enum": Tiers}),
 		"mode":     about("audit forwards what would be denied", schema{"enum": []string{ModeEnforce, ModeAudit}}),
 		"purposes": about("A task must have one of these. Default: any", oneOrMore(text)),
 		"sandbox":  closed(schema{"root": flag, "writable": oneOrMore(schema{"type": "string", "pattern": "^/."})}),

@@ -41,7 +41,7 @@ func (r *reader) steps(list *yaml.Node) (gates []StepGate) {
 		case gate.Step == StepCommand:
 			gate.Match = set(r, f["match"], "match", func(text string) (string, error) { return parseText(plainCommand(text)) })
 		case gate.Step == StepStart:
-			gate.Match = set(r, f["match"], "match", oneOf(tiers...))
+			gate.Match = set(r, f["match"], "match", oneOf(Tiers...))
 		case f["match"] != nil && gate.Step != "":
 			r.faultAt(f["match"].Line, "a %s step takes no match; remove it", gate.Step)
 		}

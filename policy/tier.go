@@ -14,12 +14,13 @@ const (
 	TierRedTeam     = "red-team"
 )
 
-var tiers = []string{TierDevelopment, TierAssurance, TierRedTeam}
+// Tiers lists them.
+var Tiers = []string{TierDevelopment, TierAssurance, TierRedTeam}
 
 // TierWithin reports whether an account bound to one tier may use a policy of
 // another. Tiers also choose pools, so none contains another.
 func TierWithin(policyTier, boundTier string) bool {
-	return policyTier == boundTier && slices.Contains(tiers, policyTier)
+	return policyTier == boundTier && slices.Contains(Tiers, policyTier)
 }
 
 func (r *reader) checkTier(d *Document, modeLine int) {

@@ -1,102 +1,169 @@
 package scheduler
 
 import (
+	"cmp"
+	"errors"
+	"slices"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
-	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-// Reservation is what one session holds, from admission until its teardown is
-// confirmed or its worker is given up.
-type Reservation struct {
-	store.Owned
-	SessionID string `gorm:"primaryKey"`
-	tenants.Holder
-	WorkerID  string
-	MilliCPUs int64 `gorm:"column:milli_cpus"`
-	MemoryMiB int64 `gorm:"column:memory_mib"`
-	DiskMiB   int64 `gorm:"column:disk_mib"`
+// Need says which workers may hold a session.
+type Need struct {
+	Tier   string            `json:"tier"`
+	Pool   string            `json:"pool,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// WorkerID is an assurance run's choice, whose sessions all go to one worker.
+	WorkerID string `json:"worker_id,omitempty"`
 }
 
-// Place chooses a worker and takes the room on it. The caller inserts the
-// returned reservation in the same transaction, once the session's row exists.
-func Place(tx *store.Tx, sessionID string, holder tenants.Holder, limits wire.Limits) (*Reservation, error) {
-	alive := store.Where("lease_expires_at > ?", store.Now())
-	fits := store.Where(`largest_milli_cpus >= ? AND largest_memory_mib >= ?
-		AND reserved_sessions < max_sessions AND reserved_memory_mib + ? <= max_memory_mib`,
-		limits.MilliCPUs, limits.MemoryMiB, limits.MemoryMiB)
-	// A worker under a kill comes last. Admission then refuses it, and names the kill.
-	candidates, err := store.List[worker](tx, alive, fits, store.OrderBy(`EXISTS (SELECT 1 FROM platform_kills WHERE latched
-		AND ((scope = 'worker' AND target = workers.id) OR (scope = 'pool' AND target = workers.pool)))`), store.OrderBy("reserved_memory_mib - max_memory_mib"), store.Limit(8))
+// Wanted is one placement.
+type Wanted struct {
+	Need
+	wire.Limits
+	// Patient can wait, so it takes only a worker that is connected, and none of Busy.
+	Patient bool
+	Busy    []string
+	// Accept has the last word on a worker, which is locked meanwhile. If it refuses, so it would any of the same Ground.
+	Accept func(Ground) error
+}
+
+// Ground is all of a worker that a sandbox's containment rests on.
+type Ground struct {
+	WorkerID, Pool, Image string
+	wire.Setup
+}
+
+func (w *worker) ground() Ground { return Ground{w.ID, w.Pool, w.Image, w.Setup} }
+
+// maxGrounds bounds how many kinds of worker one decision looks at.
+const maxGrounds = 16
+
+var (
+	connected = store.Where("control_via <> '' AND data_via <> ''")
+	unlatched = store.Where(`id NOT IN (SELECT target FROM platform_kills WHERE latched AND scope = 'worker')`)
+	// roomiest is the order of an index, so the cost of a placement does not grow with the fleet.
+	roomiest = store.OrderBy("reserved_memory_mib - max_memory_mib")
+)
+
+func (n Need) serving(tx *store.Tx) (store.Clause, error) {
+	if n.WorkerID != "" {
+		return store.ByID(n.WorkerID), nil
+	}
+	pools, err := poolsFor(tx, n)
+	return store.Where("pool IN ?", pools), err
+}
+
+func atWork() store.Clause {
+	return store.Where("state = 'active' AND lease_expires_at > ?", store.Now())
+}
+
+func (w Wanted) fits() store.Clause {
+	return store.Where(`largest_milli_cpus >= ? AND largest_memory_mib >= ? AND reserved_sessions < max_sessions
+		AND reserved_memory_mib + ? <= max_memory_mib AND (reserved_sessions = 0 OR red_team = ?)`,
+		w.MilliCPUs, w.MemoryMiB, w.MemoryMiB, w.Tier == policy.TierRedTeam)
+}
+
+// Place takes room on the worker that has the most, and returns its ID. The caller inserts
+// the reservation in the same transaction. If it fails with a refusal, it has taken nothing.
+func Place(tx *store.Tx, wanted Wanted) (workerID string, _ error) {
+	serving, err := wanted.serving(tx)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	for _, candidate := range candidates {
-		// The fit is checked again by the statement that takes the room.
-		taken, err := store.Change[worker](tx, reserve(1, limits.MemoryMiB), store.ByID(candidate.ID), alive, fits)
+	var refusal error
+	var refused []string
+	for len(refused) < maxGrounds {
+		chosen, err := wanted.choose(tx, serving, store.If(refused != nil, store.Where("pool || ' ' || build NOT IN ?", refused)))
 		if err != nil {
-			return nil, err
+			return "", err
+		} else if chosen == nil {
+			break
 		}
-		if taken == 1 {
-			return &Reservation{
-				SessionID: sessionID, Holder: holder, WorkerID: candidate.ID,
-				MilliCPUs: limits.MilliCPUs, MemoryMiB: limits.MemoryMiB, DiskMiB: limits.DiskMiB,
-			}, nil
+		if err = wanted.Accept(chosen.ground()); err == nil {
+			taken := reserve(1, wanted.MemoryMiB)
+			taken["red_team"] = wanted.Tier == policy.TierRedTeam
+			_, err = store.Change[worker](tx, taken, store.ByID(chosen.ID))
+			return chosen.ID, err
+		} else if !errors.As(err, new(*sdk.Problem)) {
+			return "", err
 		}
+		refusal, refused = cmp.Or(refusal, err), append(refused, chosen.Pool+" "+chosen.Build)
 	}
-	return nil, explainNoRoom(tx, limits, alive)
+	return "", wanted.explain(tx, serving, refused, refusal)
 }
 
-func reserve(sessions, memoryMiB int64) store.Set {
-	return store.Set{
-		"reserved_sessions":   store.Expr("reserved_sessions + ?", sessions),
-		"reserved_memory_mib": store.Expr("reserved_memory_mib + ?", memoryMiB),
+// choose locks a worker that fits. The database checks the fit again once it has the lock.
+func (w Wanted) choose(tx *store.Tx, among ...store.Clause) (*worker, error) {
+	among = append(among, atWork(), w.fits(), unlatched, store.If(len(w.Busy) > 0, store.Where("id NOT IN ?", w.Busy)), roomiest)
+	// Placements at the same moment take different workers, and wait only when they must.
+	for _, how := range [][]store.Clause{{connected, store.SkipLocked}, {connected, store.ForUpdate}, {store.Where("NOT ?", w.Patient), store.ForUpdate}} {
+		if chosen, err := store.Maybe[worker](tx, slices.Concat(among, how)...); chosen != nil || err != nil {
+			return chosen, err
+		}
 	}
+	return nil, nil
 }
 
-func explainNoRoom(tx *store.Tx, limits wire.Limits, alive store.Clause) error {
+func (w Wanted) explain(tx *store.Tx, serving store.Clause, refused []string, refusal error) error {
 	type sizes struct{ Workers, Millis, Memory int64 }
-	largest, err := store.Aggregate[worker, sizes](tx, `COUNT(*) AS workers,
-		COALESCE(MAX(largest_milli_cpus), 0) AS millis, COALESCE(MAX(largest_memory_mib), 0) AS memory`, alive)
+	largest, err := store.Aggregate[worker, sizes](tx, `COUNT(*) AS workers, COALESCE(MAX(largest_milli_cpus), 0) AS millis, COALESCE(MAX(largest_memory_mib), 0) AS memory`,
+		serving, atWork(), unlatched, store.If(refused != nil, store.Where("pool || ' ' || build NOT IN ?", refused)))
 	switch {
 	case err != nil:
 		return err
-	case largest.Workers == 0:
-		return problem.New(sdk.CodeNoCapacity, "no worker is connected")
-	case limits.MilliCPUs > largest.Millis:
+	case w.MilliCPUs <= largest.Millis && w.MemoryMiB <= largest.Memory && w.Tier == policy.TierRedTeam:
+		return problem.New(sdk.CodeNoCapacity, "every worker is full, short of disk, or holds sessions of another tier")
+	case w.MilliCPUs <= largest.Millis && w.MemoryMiB <= largest.Memory:
+		return problem.New(sdk.CodeNoCapacity, "every worker is full, short of disk, or holds red-team sessions")
+	case refusal != nil:
+		return refusal
+	case largest.Workers > 0 && w.MilliCPUs > largest.Millis:
 		return problem.Invalid("cpus", "the largest worker has %g", float64(largest.Millis)/1000)
-	case limits.MemoryMiB > largest.Memory:
+	case largest.Workers > 0:
 		return problem.Invalid("memory_mib", "the largest worker has %d", largest.Memory)
-	default:
-		return problem.New(sdk.CodeNoCapacity, "every worker is full, or short of disk")
 	}
+	// Any that is left is under a kill, which Accept names.
+	halted, err := store.Maybe[worker](tx, serving, atWork())
+	if halted != nil {
+		err = w.Accept(halted.ground())
+	}
+	return cmp.Or(err, error(problem.New(sdk.CodeNoCapacity, "no worker is connected and taking sessions")))
 }
 
-// Release gives back what a session holds. However often it is called, that happens once.
-func Release(tx *store.Tx, sessionID string) error {
-	bySession := store.Where("session_id = ?", sessionID)
-	held, err := store.Maybe[Reservation](tx, bySession)
-	if held == nil {
-		return err
-	}
-	if deleted, err := store.Delete[Reservation](tx, bySession); deleted == 0 {
-		return err
-	}
-	_, err = store.Change[worker](tx, reserve(-1, -held.MemoryMiB), store.ByID(held.WorkerID))
+// AwaitPlacements returns once each placement that has begun has committed, and holds up later ones until tx does.
+func AwaitPlacements(tx *store.Tx) error {
+	_, err := store.Aggregate[worker, []string](tx, "id", store.OrderBy("id"), store.ForUpdate)
 	return err
 }
 
-// Reserved adds up the reservations that count against a quota.
-func Reserved(tx *store.Tx, quota tenants.Applied) (sdk.QuotaUse, error) {
-	type sums struct{ Sessions, Millis, Memory, Disk int64 }
-	held, err := store.Aggregate[Reservation, sums](tx, `COUNT(*) AS sessions, COALESCE(SUM(milli_cpus), 0) AS millis,
-		COALESCE(SUM(memory_mib), 0) AS memory, COALESCE(SUM(disk_mib), 0) AS disk`, quota.Covers())
-	return sdk.QuotaUse{Sessions: held.Sessions, CPUs: float64(held.Millis) / 1000, MemoryMiB: held.Memory, DiskMiB: held.Disk}, err
+// GroundOf returns one worker's.
+func GroundOf(tx *store.Tx, workerID string) (Ground, error) {
+	found, err := store.Maybe[worker](tx, store.ByID(workerID))
+	return cmp.Or(found, &worker{}).ground(), err
 }
 
-// HeldBy is the condition on sessions that have a reservation on a worker.
-func HeldBy(workerID string) store.Clause {
-	return store.Where("id IN (SELECT session_id FROM reservations WHERE worker_id = ?)", workerID)
+// Grounds returns the best worker of each kind that could serve a need. With none at work, it is the one heard from last.
+func Grounds(tx *store.Tx, need Need) (grounds []Ground, _ error) {
+	serving, err := need.serving(tx)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := store.List[worker](tx, serving, atWork(), unlatched, store.Without("setup"),
+		store.OrderBy("pool, control_via = '', reserved_sessions >= max_sessions"), roomiest)
+	if len(rows) == 0 && err == nil {
+		rows, err = store.List[worker](tx, serving, inService, store.OrderBy("lease_expires_at DESC"), store.Limit(1))
+	}
+	seen := map[[2]string]bool{}
+	for _, row := range rows {
+		if kind := [2]string{row.Pool, row.Build}; !seen[kind] && len(seen) < maxGrounds {
+			ground, failed := GroundOf(tx, row.ID)
+			seen[kind], grounds, err = true, append(grounds, ground), cmp.Or(err, failed)
+		}
+	}
+	return grounds, err
 }

@@ -70,4 +70,18 @@ go_tool() {
   echo "$dir/$name"
 }
 
+# conda_tool PACKAGE=VERSION PROGRAM... links those programs of a conda-forge package into bin/tools.
+conda_tool() {
+  local package=$1 dir program
+  shift
+  # shellcheck disable=SC2317 # called by cached
+  install_package() {
+    have micromamba || die "the tests need micromamba on the PATH, to install $package from conda-forge"
+    slow "Installing $package" micromamba create -y -q --root-prefix "$CACHE/mamba" -p "$1/env" --override-channels -c conda-forge "$package"
+  }
+  dir=$(cached "${package/=/-}" install_package)
+  mkdir -p "$ROOT/bin/tools"
+  for program; do ln -sf "$dir/env/bin/$program" "$ROOT/bin/tools/$program"; done
+}
+
 shopt -s inherit_errexit

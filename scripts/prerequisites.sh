@@ -19,6 +19,8 @@ if [ "$1" = test ]; then
   need shellcheck shellcheck
   # Only to show that the assurance suite fails without gVisor.
   [ -x /usr/sbin/runc ] || need runc runc
+  need redis-server redis-server
+  need ip iproute2
   need node nodejs
   need npm npm
   have chromium-browser || have google-chrome || need chromium chromium
@@ -34,6 +36,7 @@ if [ ${#missing[@]} -gt 0 ]; then
 fi
 
 if [ "$1" = test ]; then
+  conda_tool seaweedfs=4.18 weed
   cd "$ROOT/e2e/testdata/oidc"
   # npm writes this file last.
   [ node_modules/.package-lock.json -nt package-lock.json ] || slow "Installing the tests' npm packages" npm ci --include=dev

@@ -45,6 +45,7 @@ type RunRequest struct {
 	ClaimDocument  string   `json:"claim_document,omitempty" doc:"A claim as YAML, in place of a stored one"`
 	Policy         string   `json:"policy,omitempty" maxLength:"160" doc:"A stored policy, or name@revision. Default: the claim's"`
 	PolicyDocument string   `json:"policy_document,omitempty" doc:"A candidate, which is tested in that policy's place and is not promoted"`
+	Pool           string   `json:"pool,omitempty" maxLength:"63" doc:"Default: any that serves the policy, and first one that has no current report"`
 	Only           []string `json:"only,omitempty" maxItems:"100" doc:"Areas or probes. Such a run never passes."`
 }
 

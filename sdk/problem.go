@@ -32,6 +32,7 @@ const (
 	CodeStartFailed         = "start_failed"
 	CodeNoCapacity          = "no_capacity"
 	CodeWorkerUnavailable   = "worker_unavailable"
+	CodeWorkerRevoked       = "worker_revoked"
 	CodeProgramNotFound     = "program_not_found"
 	CodeProcessNotFound     = "process_not_found"
 	CodeProcessFinished     = "process_finished"

@@ -2,21 +2,27 @@ package sdk
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"math"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
 // The values of Session.State.
 const (
+	StateQueued      = "queued"
 	StateStarting    = "starting"
 	StateRunning     = "running"
 	StateQuarantined = "quarantined"
 	StateEnded       = "ended"
 	StateFailed      = "failed"
 )
+
+// LiveStates are those of a session that has not ended.
+var LiveStates = []string{StateQueued, StateStarting, StateRunning, StateQuarantined}
 
 // The values of Session.EndReason.
 const (
@@ -31,6 +37,9 @@ const (
 	EndTaskEnded       = "task_ended"
 	EndSuspended       = "suspended"
 	EndShutdown        = "shutdown"
+	EndDrained         = "drained"
+	EndQueueTimeout    = "queue_timeout"
+	EndNotAdmitted     = "not_admitted"
 	EndStartFailed     = "start_failed"
 	EndInvalidSettings = "invalid_settings"
 )
@@ -58,6 +67,9 @@ type SessionRequest struct {
 	OutputMiB          int64             `json:"output_mib,omitempty" minimum:"1" maximum:"32" doc:"How much of a command's output is buffered or kept for re-attaching. Default: 8"`
 	TimeoutSeconds     int64             `json:"timeout_seconds,omitempty" minimum:"1" maximum:"604800" doc:"Counted from when the session is running. Never past its task's deadline. Default: 900"`
 	IdleTimeoutSeconds int64             `json:"idle_timeout_seconds,omitempty" minimum:"1" maximum:"604800" doc:"End after this long with no command running and no call on the sandbox. Default: never"`
+	QueueSeconds       int64             `json:"queue_seconds,omitempty" minimum:"1" maximum:"86400" doc:"Wait this long for quota or room, in place of failing. The reply is then 202, and the session queued."`
+	Pool               string            `json:"pool,omitempty" maxLength:"63" doc:"Default: any that serves the tenant and the policy's tier"`
+	PoolLabels         map[string]string `json:"pool_labels,omitempty" maxProperties:"32" doc:"What its pool must be labelled with"`
 	Env                map[string]string `json:"env,omitempty" maxProperties:"256" doc:"For every command. Never returned."`
 	Labels             map[string]string `json:"labels,omitempty" maxProperties:"32"`
 	Sandbox            SandboxSettings   `json:"sandbox,omitzero"`
@@ -66,7 +78,9 @@ type SessionRequest struct {
 // Session is one sandbox's life.
 type Session struct {
 	ID                 string            `json:"id"`
-	State              string            `json:"state" doc:"starting, running, quarantined, ended, or failed if it never ran"`
+	State              string            `json:"state" doc:"queued, starting, running, quarantined, ended, or failed if it never ran"`
+	WaitingFor         string            `json:"waiting_for,omitempty" doc:"Why it was queued, while it is"`
+	Pool               string            `json:"pool,omitempty" doc:"Once it has been placed"`
 	TaskID             string            `json:"task_id"`
 	OwnerID            string            `json:"owner_id" doc:"The task's owner"`
 	Purpose            string            `json:"purpose,omitempty"`
@@ -95,7 +109,7 @@ type Session struct {
 	StartedAt          *time.Time        `json:"started_at,omitempty"`
 	ExpiresAt          time.Time         `json:"expires_at" doc:"The deadline of the current state"`
 	EndedAt            *time.Time        `json:"ended_at,omitempty"`
-	EndReason          string            `json:"end_reason,omitempty" doc:"deleted, timeout, idle_timeout, task_ended, suspended, out_of_memory, disk_pressure, killed, crashed, worker_lost, shutdown, start_failed or invalid_settings"`
+	EndReason          string            `json:"end_reason,omitempty" doc:"deleted, timeout, idle_timeout, task_ended, suspended, out_of_memory, disk_pressure, killed, crashed, worker_lost, shutdown, drained, queue_timeout, not_admitted, start_failed or invalid_settings"`
 	EndDetail          string            `json:"end_detail,omitempty"`
 }
 
@@ -119,9 +133,31 @@ type Deleted struct {
 	IDs []string `json:"ids" nullable:"false"`
 }
 
-// CreateSession returns a session that is ready for use.
+// CreateSession returns a session that is ready for use, or with QueueSeconds one that may be queued.
 func (c *Client) CreateSession(ctx context.Context, session SessionRequest) (*Session, error) {
 	return create[Session](ctx, c, route("/sessions"), session)
+}
+
+// AwaitSession waits while a session is queued or starting, and keeps its Token. If
+// the session ends instead, the error is a Problem with CodeSessionEnded.
+func (c *Client) AwaitSession(ctx context.Context, session *Session) (*Session, error) {
+	for pause := 50 * time.Millisecond; session.State == StateQueued || session.State == StateStarting; pause = min(2*pause, 2*time.Second) {
+		if !sleep(ctx, pause) {
+			return nil, context.Cause(ctx)
+		}
+		current, err := c.GetSession(ctx, session.ID)
+		if problem, ok := errors.AsType[*Problem](err); ok && problem.Retryable {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		current.Token, session = session.Token, current
+	}
+	if session.StartedAt == nil {
+		detail := strings.TrimSuffix("the session did not start: "+session.EndReason+": "+session.EndDetail, ": ")
+		return nil, &Problem{Status: http.StatusConflict, Code: CodeSessionEnded, Detail: detail, EndReason: session.EndReason}
+	}
+	return session, nil
 }
 
 // GetSession returns a session, whether or not it has ended.

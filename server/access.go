@@ -58,7 +58,6 @@ func (s *Server) issuerRoutes() {
 func (s *Server) tenantRoutes() {
 	createRoute(s, route{pattern: "POST /v1/tenants", id: "create-tenant", summary: "Create a tenant"}, s.Tenants.CreateTenant)
 	listRoute(s, route{pattern: "GET /v1/tenants", id: "list-tenants", summary: "List tenants"}, s.Tenants.ListTenants)
-	listRoute(s, route{pattern: "GET /v1/workers", id: "list-workers", summary: "List workers"}, s.Scheduler.ListWorkers)
 	getRoute(s, route{pattern: "GET /v1/tenants/{id}", id: "get-tenant", summary: "Get a tenant by ID or name"}, s.Tenants.GetTenant)
 	changeRoute(s, route{pattern: "PATCH /v1/tenants/{id}", id: "change-tenant", summary: "Suspend or resume a tenant, or set its quota"}, s.Sessions.ChangeTenant)
 	deleteRoute(s, route{pattern: "DELETE /v1/tenants/{id}", id: "delete-tenant", summary: "Delete a tenant with all its data"}, s.Sessions.DeleteTenant)

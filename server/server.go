@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -24,11 +25,13 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/assurance"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/ui"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 )
 
@@ -45,7 +48,9 @@ type Services struct {
 // Server is an http.Handler for the whole API.
 type Server struct {
 	Services
-	mux *http.ServeMux
+	// Stopping makes it unready, and keeps workers from opening tunnels.
+	Stopping atomic.Bool
+	mux      *http.ServeMux
 	// rest registers on Fiber, and streams on the mux.
 	rest, streams huma.API
 	// rawBodies holds the patterns of the routes that read their body as a stream.
@@ -62,6 +67,8 @@ func New(services Services) *Server {
 	app.Use(restoreContext)
 	config := apiConfig()
 	s.rest, s.streams = humafiber.NewV2(app, config), humago.New(s.mux, config)
+	s.rest.UseMiddleware(nameOperation)
+	s.streams.UseMiddleware(nameOperation)
 
 	s.sessionRoutes()
 	s.processRoutes()
@@ -73,6 +80,7 @@ func New(services Services) *Server {
 	s.issuerRoutes()
 	s.usageRoutes()
 	s.tenantRoutes()
+	s.poolRoutes()
 	s.eventRoutes()
 	s.proofRoutes()
 	s.retentionRoutes()
@@ -92,7 +100,8 @@ func New(services Services) *Server {
 	}).Register(s.mux)
 
 	s.mux.Handle("GET /openapi.json", s.serveOpenAPI())
-	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	telemetry.Health(s.mux, s.Ready)
+	s.mux.HandleFunc("POST "+wire.JoinPath, s.serveJoin)
 	s.mux.HandleFunc("GET "+tunnel.Path+"{lane}", s.serveTunnel)
 	s.mux.Handle("/", bridge(app))
 	return s
@@ -118,7 +127,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := checkHead(r); err != nil {
 		s.writeProblem(w, r, err)
 	} else if strings.HasPrefix(r.URL.Path, "/v1/") {
-		s.serveAPI(w, r)
+		observe(w, r, s.serveAPI)
 	} else {
 		s.mux.ServeHTTP(w, r)
 	}
@@ -152,7 +161,7 @@ func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request) {
 func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.Caller) error {
 	// An agent's flood must not keep its owner from ending it, or an operator from acting.
 	if (!stops(r) || caller.TaskID != "") && !caller.Operator {
-		if err := s.Tenants.CountRequest(caller); err != nil {
+		if err := s.Tenants.CountRequest(r.Context(), caller); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/danielgtaylor/huma/v2"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -29,17 +31,31 @@ func (l Labelled) labels() (map[string]string, error) {
 	return labels, nil
 }
 
-func (s *Server) sessionRoutes() {
-	restRoute(s, route{
+type created struct {
+	Status int
+	Body   *sdk.Session
+}
+
+func (s *Server) createSessionRoute() {
+	huma.Register(s.rest, route{
 		pattern: "POST /v1/sessions", id: "create-session", status: http.StatusCreated,
-		summary: "Create a session", description: "Answers once the session is ready for use. Disconnecting cancels the create.",
-	}, func(ctx context.Context, caller *tenants.Caller, in *struct {
+		summary: "Create a session", description: "Answers once the session is ready for use, or has been queued. Disconnecting before then cancels the create.",
+	}.operation(), func(ctx context.Context, in *struct {
 		Idempotent
 		Body *sdk.SessionRequest
-	}) (*sdk.Session, error) {
-		return s.Sessions.Create(ctx, caller, orZero(in.Body), in.Key)
+	}) (*created, error) {
+		session, err := s.Sessions.Create(ctx, callerOf(ctx), orZero(in.Body), in.Key)
+		if err == nil && session.State == sdk.StateQueued {
+			return &created{http.StatusAccepted, session}, nil
+		}
+		return &created{http.StatusCreated, session}, s.humaError(ctx, err)
 	})
+	responses := s.rest.OpenAPI().Paths["/v1/sessions"].Post.Responses
+	responses["202"] = &huma.Response{Description: "Queued", Content: responses["201"].Content}
+}
 
+func (s *Server) sessionRoutes() {
+	s.createSessionRoute()
 	restRoute(s, route{pattern: "GET /v1/sessions", id: "list-sessions", summary: "List sessions, newest first"}, s.listSessions)
 
 	restRoute(s, route{pattern: "DELETE /v1/sessions", id: "delete-sessions", summary: "End every session that has the labels"},

@@ -2,38 +2,53 @@ package server
 
 import (
 	"context"
+	"encoding/json"
+	"io"
 	"net/http"
+	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 )
 
 func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request) {
-	workerID, err := s.authenticateWorker(r)
-	lane := tunnel.Lane(r.PathValue("lane"))
-	if err == nil && lane != tunnel.Control && lane != tunnel.Data {
+	secret, err := bearerToken(r)
+	switch lane := tunnel.Lane(r.PathValue("lane")); {
+	case err != nil:
+	case !slices.Contains(tunnel.Lanes, lane):
 		err = problem.NotFound("lane")
+	case s.Stopping.Load():
+		err = problem.New(sdk.CodeWorkerUnavailable, "this server is stopping")
+	default:
+		err = s.Scheduler.Serve(w, r, secret, lane, s.workerRoutes)
+	}
+	if err != nil {
+		s.writeProblem(w, r, err)
+	}
+}
+
+func (s *Server) serveJoin(w http.ResponseWriter, r *http.Request) {
+	var request wire.Join
+	var joined *wire.Joined
+	token, err := bearerToken(r)
+	if err == nil && wire.Decode(io.LimitReader(patientBody(w, r), 4<<10), &request) != nil {
+		err = problem.Invalid("body", "must be JSON with a name and a secret")
+	}
+	if err == nil {
+		joined, err = s.Scheduler.Join(r.Context(), token, request)
 	}
 	if err != nil {
 		s.writeProblem(w, r, err)
 		return
 	}
-	if opened, err := tunnel.Accept(w, r); err == nil {
-		s.Scheduler.Serve(r.Context(), workerID, lane, opened, s.workerRoutes(workerID))
-	}
-}
-
-func (s *Server) authenticateWorker(r *http.Request) (workerID string, err error) {
-	token, err := bearerToken(r)
-	if err != nil {
-		return "", err
-	}
-	return s.Scheduler.Authenticate(r.Context(), token)
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(joined)
 }
 
 // workerRoutes are the calls that a worker makes. Its identity is the tunnel's.
-func (s *Server) workerRoutes(workerID string) http.Handler {
+func (s *Server) workerRoutes(workerID string) *http.ServeMux {
 	mux := http.NewServeMux()
 	answer(mux, "/sync", workerID, s.Sessions.Sync)
 	answer(mux, "/rules", workerID, s.Sessions.Rules)

@@ -9,14 +9,13 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
-	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-// Create returns a running session. If it fails or ctx ends, nothing is left running.
+// Create returns a running session, or a queued one if it may wait. If it fails or ctx ends, nothing is left running.
 func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sdk.SessionRequest, idempotencyKey string) (*sdk.Session, error) {
 	fresh, err := newSession(request)
 	if err := cmp.Or(mayCreate(caller, request), err); err != nil {
@@ -35,7 +34,7 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 			return nil, err
 		}
 		row, err := store.Once(tx, attempt, fresh.ID, request, func() (*session, error) {
-			if err := s.admit(tx, caller, fresh, request, wanted); err != nil {
+			if err := s.enter(tx, caller, fresh, request, wanted); err != nil {
 				return nil, err
 			}
 			return fresh, s.Evidence.Append(tx, fresh.deed(caller, sdk.RecordSessionCreate, map[string]any{
@@ -45,7 +44,7 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 		if err == nil && row.live() && row.QuarantinedAt == nil {
 			token, err = s.mintForSession(tx, caller, row)
 		}
-		if err == nil && row.State == sdk.StateStarting {
+		if err == nil && (row.State == sdk.StateStarting || row.State == sdk.StateQueued) {
 			given, err = s.provide(tx, row)
 		}
 		return row, err
@@ -53,8 +52,12 @@ func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sd
 	if err != nil {
 		return nil, err
 	}
-	// The environment may hold secrets, so it goes to the worker and is never stored.
-	started, err := s.awaitStart(ctx, row, request.Env, given)
+	started := row
+	if row.State != sdk.StateQueued {
+		defer s.countLaunch(row.WorkerID)()
+		// The environment may hold secrets, so it goes to the worker, and only the queue stores it.
+		started, err = s.awaitStart(ctx, row, request.Env, given)
+	}
 	if err != nil {
 		if row == fresh {
 			s.abandon(ctx, row, attempt)
@@ -70,48 +73,6 @@ func mayCreate(caller *tenants.Caller, request sdk.SessionRequest) error {
 	err := caller.Require(sdk.ActionSessionsCreate)
 	if err == nil && request.Sandbox.Root {
 		return caller.Require(sdk.ActionSessionsRoot)
-	}
-	return err
-}
-
-// admit is the one way in which a session comes to hold anything. The tenant
-// must be locked, so that its quotas are checked and taken in one step.
-func (s *Service) admit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.SessionRequest, wanted asked) error {
-	row.CreatedAt = store.Now()
-	row.ExpiresAt = row.CreatedAt.Add(wire.StartTimeout)
-	own, err := taskFor(tx, caller, row, request)
-	if err != nil {
-		return err
-	}
-	row.Holder, row.Purpose, row.Probing = own.holder(), own.Purpose, own.Probing
-	if err := s.grant(tx, caller, own, row, wanted); err != nil {
-		return err
-	}
-	if !own.follows(row) {
-		row.TimeoutSeconds = min(row.TimeoutSeconds, sdk.Seconds(own.Deadline.Sub(row.CreatedAt)))
-	}
-	if err := cmp.Or(requireUnlatched(tx, row), fitQuotas(tx, own, row, request.TimeoutSeconds == 0), s.passStart(tx, caller, own, row, request)); err != nil {
-		return err
-	}
-	reservation, err := scheduler.Place(tx, row.ID, row.Holder, row.Limits)
-	if err != nil {
-		return err
-	}
-	// Only now are its worker and its image known, and an operator's kill held up.
-	row.WorkerID = reservation.WorkerID
-	row.Image, err = scheduler.ImageOf(tx, row.WorkerID)
-	if err := cmp.Or(err, requireUnlatched(tx, row), s.requireAssured(tx, row)); err != nil {
-		return err
-	}
-	if own.follows(row) {
-		own.Deadline = row.CreatedAt.Add(seconds(row.TimeoutSeconds))
-		err = store.Insert(tx, own)
-	} else {
-		err = store.Write(tx, own, "policy", "policy_revision")
-	}
-	err = cmp.Or(err, store.Insert(tx, row), store.Insert(tx, reservation))
-	for name, value := range row.Labels {
-		err = cmp.Or(err, store.Insert(tx, &sessionLabel{SessionID: row.ID, Name: name, Value: value}))
 	}
 	return err
 }

@@ -90,19 +90,13 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 	if name != tenants.DefaultPolicy {
 		row.PolicyRevision = own.PolicyRevision
 	}
-	layers, err := row.grantingLayers(tx)
-	if err == nil && name != cmp.Or(own.Policy, name) {
-		// Giving up the task's egress gains no root or writable path that its policy forbids.
-		var tasks []wire.Layer
-		if tasks, err = (&session{Policy: own.Policy, PolicyRevision: own.PolicyRevision}).grantingLayers(tx); tasks == nil {
-			err = cmp.Or(err, error(problem.Invalid("policy", "the task's policy %q has been deleted", own.Policy)))
-		}
-		layers = append(layers, tasks...)
-	}
-	stack, errStack := compiled.Stack(layers)
-	if err := cmp.Or(err, errStack, row.fit(caller, own, stack, a.rootUnasked && name != tenants.DefaultPolicy)); err != nil {
+	layers, errLayers := row.boundingLayers(tx, own)
+	stack, err := compiled.Stack(layers)
+	rootUnasked := a.rootUnasked && name != tenants.DefaultPolicy && caller.Require(sdk.ActionSessionsRoot) == nil
+	if err := cmp.Or(errLayers, err, row.fit(own, stack, rootUnasked)); err != nil {
 		return err
 	}
+	row.Need.Tier = placementTier(stack, caller.Binding)
 	row.AuditMode = stack[0].Policy.Audits()
 	for _, use := range stack.Secrets() {
 		if err := own.binding(caller.Binding).RequireSecret(use.Name); err != nil {
@@ -117,8 +111,23 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 	return err
 }
 
+// boundingLayers are those that a sandbox's settings must fit. Giving up the task's
+// egress gains no root or writable path that its policy forbids.
+func (s *session) boundingLayers(tx *store.Tx, own *task) (layers []wire.Layer, _ error) {
+	for _, under := range []*session{s, {Policy: own.Policy, PolicyRevision: own.PolicyRevision}} {
+		if under != s && cmp.Or(own.Policy, s.Policy) == s.Policy {
+			break
+		}
+		more, err := under.grantingLayers(tx)
+		if layers = append(layers, more...); more == nil {
+			return nil, cmp.Or(err, error(problem.Invalid("policy", "the task's policy %q has been deleted", under.Policy)))
+		}
+	}
+	return layers, nil
+}
+
 // fit holds a session's own settings within the pinned and the current revision.
-func (s *session) fit(caller *tenants.Caller, own *task, stack policy.Stack, rootUnasked bool) error {
+func (s *session) fit(own *task, stack policy.Stack, rootUnasked bool) error {
 	wantsRoot, root := s.Sandbox.Root, true
 	for _, layer := range stack {
 		p := layer.Policy
@@ -128,7 +137,7 @@ func (s *session) fit(caller *tenants.Caller, own *task, stack policy.Stack, roo
 			return problem.New(sdk.CodeForbidden, "the policy %s is only for the purposes %q, and the task's is %q", layer.Name, p.Purposes, own.Purpose)
 		}
 	}
-	s.Sandbox.Root = wantsRoot || (root && rootUnasked && caller.Require(sdk.ActionSessionsRoot) == nil)
+	s.Sandbox.Root = wantsRoot || (root && rootUnasked)
 	chosen := len(s.Sandbox.Writable) > 0
 	for _, layer := range slices.Backward(stack) {
 		allowed := layer.Policy.Sandbox.Writable

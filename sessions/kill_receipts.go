@@ -3,7 +3,6 @@ package sessions
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -15,7 +14,6 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
-	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 )
 
 // killHit is one line of a receipt.
@@ -82,13 +80,13 @@ func (s *Service) cut(ctx context.Context, workerID string, rows []session) erro
 	for i := range rows {
 		assignments = append(assignments, rows[i].assignment())
 	}
-	var seen []wire.Observation
-	worker, err := s.Scheduler.Reach(ctx, workerID, tunnel.Control)
-	if err == nil {
-		limited, cancel := context.WithTimeout(ctx, rolloutWait/2)
-		defer cancel()
-		err = worker.Call(limited, http.MethodPost, "/cut", assignments, &seen)
+	if workerID == "" {
+		return nil // they were queued
 	}
+	var seen []wire.Observation
+	limited, cancel := context.WithTimeout(ctx, rolloutWait/2)
+	defer cancel()
+	err := s.tell(limited, workerID, "/cut", assignments, &seen)
 	arrived, cut := store.Now(), map[string][]string{}
 	for i, row := range rows {
 		if i < len(seen) && row.confirmedBy(seen[i]) {
@@ -125,6 +123,8 @@ func (s *Service) confirmHalt(tx *store.Tx, row *session, seen wire.Observation)
 	if gone || frozen {
 		row.Unconfirmed = false
 		err = store.Write(tx, row, "unconfirmed")
+	}
+	if (gone || frozen) && row.WorkerID != "" {
 		s.Evidence.Note(tx, row.draft("session.halt", sdk.OutcomeSucceeded, map[string]any{"worker_id": row.WorkerID, "frozen": !gone, "destroyed": gone}))
 	}
 	_, errHits := store.Change[killHit](tx, set, inSession(row.ID), store.Where("destroyed_at IS NULL"), awaited)

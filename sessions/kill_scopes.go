@@ -105,10 +105,11 @@ func (o *Order) covers(tx *store.Tx) (func(*session) bool, error) {
 	}, err
 }
 
-// reach includes a session that has ended, until its worker has confirmed that.
+// reach includes a session that is queued, and one that has ended, until its worker has confirmed that.
 func (o *Order) reach(tx *store.Tx, clauses ...store.Clause) ([]session, error) {
 	covers, errCovers := o.covers(tx)
-	rows, err := store.List[session](tx, append(clauses, store.Where("id IN (SELECT session_id FROM reservations WHERE tenant_id = ?)", tx.TenantID()),
+	rows, err := store.List[session](tx, append(clauses, store.Where(`id IN (SELECT session_id FROM reservations WHERE tenant_id = ?
+		UNION ALL SELECT session_id FROM queue_entries WHERE tenant_id = ?)`, tx.TenantID(), tx.TenantID()),
 		store.If(o.Scope == sdk.KillSession, store.ByID(o.Target)), store.If(o.Scope == sdk.KillTask, inTask(o.Target)), store.OrderBy("id"))...)
 	return slices.DeleteFunc(rows, func(row session) bool { return !covers(&row) }), cmp.Or(errCovers, err)
 }

@@ -3,12 +3,12 @@ package sessions
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -27,21 +27,26 @@ func (s *Service) reload(ctx context.Context, row *session) (*session, error) {
 }
 
 // change runs a transition on the session as it is now, locked, and returns the
-// result. Every change of state goes through here. A deadline that has passed
-// takes effect first, so nothing can overtake it.
+// result.
 func (s *Service) change(ctx context.Context, row *session, transition func(*store.Tx, *session) error) (current *session, err error) {
 	err = s.DB.Update(ctx, row.scope(), func(tx *store.Tx) (err error) {
-		if current, err = store.Get[session](tx, store.ByID(row.ID), store.ForUpdate); err != nil {
+		if current, err = s.lock(tx, row.ID); err != nil {
 			return err
-		}
-		if end, overdue := current.overdue(); overdue {
-			if err := s.markEnded(tx, current, end, nil); err != nil {
-				return err
-			}
 		}
 		return transition(tx, current)
 	})
 	return current, err
+}
+
+// lock comes before every change of state. A deadline that has passed takes effect first, so nothing can overtake it.
+func (s *Service) lock(tx *store.Tx, id string) (*session, error) {
+	row, err := store.Get[session](tx, store.ByID(id), store.ForUpdate)
+	if err != nil {
+		return nil, err
+	} else if end, overdue := row.overdue(); overdue {
+		err = s.markEnded(tx, row, end, nil)
+	}
+	return row, err
 }
 
 // end takes who asked for it, if anyone did. It spares a session that is quarantined.
@@ -73,7 +78,11 @@ func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End, by *sdk.Ac
 	ended := row.draft(sdk.RecordSessionEnd, sdk.OutcomeSucceeded, end)
 	ended.Actor = by
 	s.Evidence.Note(tx, ended)
-	return cmp.Or(s.leaveTask(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
+	tx.OnCommit(func() { countEnding(end.Reason) })
+	if row.WorkerID == "" { // no last report will come. If this fails, sealAbandoned makes it good.
+		_ = tx.Try(func(tx *store.Tx) error { return s.seal(tx, row, true) })
+	}
+	return cmp.Or(row.leaveQueue(tx), s.leaveTask(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
 }
 
 func (s *session) markRunning(tx *store.Tx) error {
@@ -87,7 +96,8 @@ func (s *session) markRunning(tx *store.Tx) error {
 	if !own.follows(s) {
 		deadline = tenants.Earliest(deadline, own.Deadline)
 	}
-	return s.moveDeadline(tx, own, deadline)
+	tx.OnCommit(func() { startTimes.WithLabelValues().Observe(s.StartedAt.Sub(*s.AdmittedAt).Seconds()) })
+	return cmp.Or(s.leaveQueue(tx), s.moveDeadline(tx, own, deadline))
 }
 
 func (s *session) moveDeadline(tx *store.Tx, own *task, deadline time.Time) error {
@@ -108,10 +118,12 @@ func (s *session) moveDeadline(tx *store.Tx, own *task, deadline time.Time) erro
 func (s *Service) converge(ctx context.Context, row *session, spec *wire.Spec) (*session, error) {
 	assignment := row.assignment()
 	assignment.Spec = spec
-	var seen wire.Observation
-	worker, err := s.Scheduler.Reach(ctx, row.WorkerID, tunnel.Control)
-	if err == nil {
-		err = worker.Call(ctx, http.MethodPost, "/converge", assignment, &seen)
+	seen, err := row.neverPlaced(), error(nil)
+	if row.WorkerID != "" {
+		seen = wire.Observation{}
+		err = s.tell(ctx, row.WorkerID, "/converge", assignment, &seen)
+	} else if row.State == sdk.StateQueued {
+		return row, nil
 	}
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -119,6 +131,25 @@ func (s *Service) converge(ctx context.Context, row *session, spec *wire.Spec) (
 		return nil, fromWire(err)
 	}
 	return s.observe(ctx, row, seen)
+}
+
+// tell makes a call on a worker's control lane, where all are safe to repeat. So a tunnel that moves to another server goes unnoticed.
+func (s *Service) tell(ctx context.Context, workerID, path string, request, reply any) error {
+	for attempt := 1; ; attempt++ {
+		worker, err := s.Scheduler.Reach(ctx, workerID, tunnel.Control)
+		if err == nil {
+			err = worker.Call(ctx, http.MethodPost, path, request, reply)
+		}
+		if err == nil || attempt == 3 || ctx.Err() != nil || errors.As(err, new(*wire.Error)) {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// neverPlaced stands for a worker's word on a session that ended in the queue.
+func (s *session) neverPlaced() wire.Observation {
+	return wire.Observation{Ref: s.ref(), Phase: wire.PhaseGone, Cut: true}
 }
 
 // convergeAll waits a while for workers. Their syncs make good whatever this misses.
@@ -198,5 +229,5 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 
 // release ends the session if need be, and gives back what it held.
 func (s *Service) release(tx *store.Tx, row *session, end wire.End) error {
-	return cmp.Or(s.markEnded(tx, row, end, nil), scheduler.Release(tx, row.ID))
+	return cmp.Or(s.markEnded(tx, row, end, nil), s.Scheduler.Release(tx, row.ID))
 }

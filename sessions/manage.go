@@ -17,7 +17,7 @@ import (
 )
 
 // states includes those of the API's contract that no session reaches yet.
-var states = []string{"queued", sdk.StateStarting, sdk.StateRunning, "paused", sdk.StateQuarantined, sdk.StateEnded, sdk.StateFailed}
+var states = []string{sdk.StateQueued, sdk.StateStarting, sdk.StateRunning, "paused", sdk.StateQuarantined, sdk.StateEnded, sdk.StateFailed}
 
 var (
 	isLive = store.Where("ended_at IS NULL")

@@ -59,7 +59,7 @@ func (s *Service) Activity(ctx context.Context, caller *tenants.Caller) (*Activi
 	return tenants.Read(ctx, s.DB, caller, sdk.ActionSessionsRead, func(tx *store.Tx) (*Activity, error) {
 		activity, first := &Activity{Live: map[string]int64{}}, store.Now().Truncate(time.Hour).Add(-23*time.Hour)
 		var err error
-		for _, state := range []string{sdk.StateStarting, sdk.StateRunning, sdk.StateQuarantined} {
+		for _, state := range sdk.LiveStates {
 			count, failed := store.Count[session](tx, visibleTo(caller, store.Where("state = ?", state))...)
 			activity.Live[state], err = count, cmp.Or(err, failed)
 		}

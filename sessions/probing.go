@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -53,12 +54,12 @@ func (p Probing) keepUndisturbed(caller *tenants.Caller, action string) error {
 	return nil
 }
 
-func (s *Service) requireAssured(tx *store.Tx, row *session) error {
+func (s *Service) requireAssured(tx *store.Tx, row *session, ground scheduler.Ground) error {
 	if row.RunID != "" || row.Policy == tenants.DefaultPolicy {
 		return nil
 	}
 	granting, err := row.grantingLayers(tx)
-	return cmp.Or(err, s.ReleaseGate(tx, row.Policy, row.Template, row.WorkerID, granting))
+	return cmp.Or(err, s.ReleaseGate(tx, row.Policy, row.Template, ground, granting))
 }
 
 // ProbeTask describes a task for an assurance run.
@@ -66,6 +67,7 @@ type ProbeTask struct {
 	Policy  tenants.Parsed
 	Purpose string
 	Part    string
+	PinTo   scheduler.Need
 }
 
 // CreateProbeTask returns a token for all work in a new task of the run.
@@ -74,7 +76,7 @@ func (s *Service) CreateProbeTask(ctx context.Context, run *tenants.Caller, want
 	if err != nil {
 		return nil, err
 	}
-	fresh.Probing, fresh.Deadline = Probing{run.RunID(), wanted.Part}, fresh.CreatedAt.Add(seconds(probingSeconds))
+	fresh.Probing, fresh.PinTo, fresh.Deadline = Probing{run.RunID(), wanted.Part}, &wanted.PinTo, fresh.CreatedAt.Add(seconds(probingSeconds))
 	return store.Commit(ctx, s.DB, run.Scope(), func(tx *store.Tx) (*sdk.TaskToken, error) {
 		errLock := tenants.LockActive(tx)
 		saved, err := tenants.SaveForDrill(tx, run, wanted.Policy)
@@ -126,18 +128,12 @@ func (s *Service) Canaries(ctx context.Context, run *tenants.Caller, id string, 
 	return seen, err
 }
 
-// WorkerOf returns the worker that a session was placed on.
-func (s *Service) WorkerOf(ctx context.Context, caller *tenants.Caller, id string) (string, error) {
-	row, err := s.find(ctx, caller, sdk.ActionSessionsRead, id)
-	return cmp.Or(row, &session{}).WorkerID, err
-}
-
 // Disturbed reports whether anyone but the run has killed or ended what is in one of its tasks, or its worker has gone.
 func (s *Service) Disturbed(ctx context.Context, run *tenants.Caller, taskID string) (bool, error) {
 	return store.View(ctx, s.DB, run.Scope(), func(tx *store.Tx) (bool, error) {
 		touched, err := store.Count[session](tx, inTask(taskID), store.Where(`end_reason IN ? OR EXISTS (SELECT 1 FROM kill_hits JOIN kills
 			ON kills.tenant_id = kill_hits.tenant_id AND kills.id = kill_id WHERE kills.tenant_id = ? AND session_id = sessions.id AND NOT drill)`,
-			[]string{wire.EndTaskEnded, wire.EndSuspended, wire.EndWorkerLost, wire.EndShutdown, wire.EndDiskPressure}, run.TenantID))
+			[]string{wire.EndTaskEnded, wire.EndSuspended, wire.EndWorkerLost, wire.EndShutdown, wire.EndDrained, wire.EndDiskPressure}, run.TenantID))
 		return touched > 0, err
 	})
 }

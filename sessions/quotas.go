@@ -29,7 +29,10 @@ func fitQuotas(tx *store.Tx, own *task, row *session, defaulted bool) error {
 		}
 	}
 	for _, quota := range quotas {
-		held, err := scheduler.Reserved(tx, quota)
+		var held sdk.QuotaUse
+		if quota.MaxSessions != nil || quota.MaxCPUs != nil || quota.MaxMemoryMiB != nil || quota.MaxDiskMiB != nil {
+			held, err = scheduler.Reserved(tx, quota)
+		}
 		if err := cmp.Or(err,
 			tenants.Check(quota, "max_session_seconds", quota.MaxSessionSeconds, 0, row.TimeoutSeconds, 0),
 			tenants.Check(quota, "max_sessions", quota.MaxSessions, held.Sessions, 1, whenOneEnds),
@@ -48,8 +51,8 @@ func fitCreateRate(tx *store.Tx, quota tenants.Applied) error {
 	if quota.CreatesPerMinute == nil {
 		return nil
 	}
-	recent, err := store.Aggregate[session, []time.Time](tx, "created_at",
-		quota.Covers(), store.Where("created_at > ?", store.Now().Add(-time.Minute)), store.OrderBy("created_at DESC"))
+	recent, err := store.Aggregate[session, []time.Time](tx, "admitted_at",
+		quota.Covers(), store.Where("admitted_at > ?", store.Now().Add(-time.Minute)), store.OrderBy("admitted_at DESC"))
 	var wait time.Duration
 	if limit := int(*quota.CreatesPerMinute); limit > 0 && len(recent) >= limit {
 		wait = max(time.Until(recent[limit-1].Add(time.Minute)), time.Second)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/version"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -26,7 +27,7 @@ var workerRecords = map[string][]string{
 // worker's. The tenant comes from the assignment, never from the worker.
 func (s *Service) assigned(ctx context.Context, workerID string, ref wire.Ref) (*session, error) {
 	return store.View(ctx, s.DB, store.Platform, func(tx *store.Tx) (*session, error) {
-		return store.Maybe[session](tx, store.ByID(ref.SessionID), store.Where("worker_id = ? AND epoch = ?", workerID, ref.Epoch))
+		return store.Maybe[session](tx, store.ByID(ref.SessionID), scheduler.OnWorker(workerID), store.Where("epoch = ?", ref.Epoch))
 	})
 }
 

@@ -34,12 +34,13 @@ type Service struct {
 	// ResultRetention is how long a finished command's result is kept.
 	ResultRetention time.Duration
 	// ReleaseGate fails unless a session under those revisions of a policy may start on that worker.
-	ReleaseGate func(tx *store.Tx, policyName, template, workerID string, granting []wire.Layer) error
+	ReleaseGate func(tx *store.Tx, policyName, template string, ground scheduler.Ground, granting []wire.Layer) error
 
-	buffers bufferBudgets
-	traffic traffic
-	typists typists
-	lanes   urgentLanes
+	buffers  bufferBudgets
+	traffic  traffic
+	typists  typists
+	lanes    urgentLanes
+	launches launches
 }
 
 // visibleTo limits a task token to its task, and to the sessions that it names.

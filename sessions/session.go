@@ -6,6 +6,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -35,8 +36,12 @@ type session struct {
 	Labels                    map[string]string   `gorm:"serializer:json"`
 	TimeoutSeconds            int64
 	IdleTimeoutSeconds        int64
-	WorkerID                  string
-	Epoch                     int64
+	Need                      scheduler.Need `gorm:"serializer:json"`
+	// WaitingFor says why it was queued. Until AdmittedAt it has no worker.
+	WaitingFor     string
+	AdmittedAt     *time.Time
+	Pool, WorkerID string
+	Epoch          int64
 	// Revision counts the changes that the worker must see in order.
 	Revision  int64
 	OOMKills  int64 `gorm:"column:oom_kills"`
@@ -78,7 +83,10 @@ func (s *session) quarantined() bool { return s.State == sdk.StateQuarantined &&
 // overdue returns how a live session that is past its deadline ends.
 func (s *session) overdue() (wire.End, bool) {
 	end := wire.End{Reason: wire.EndTimeout}
-	if s.State == sdk.StateStarting {
+	switch s.State {
+	case sdk.StateQueued:
+		end = wire.End{Reason: wire.EndQueueTimeout, Detail: "when it was queued, " + s.WaitingFor}
+	case sdk.StateStarting:
 		end = wire.End{Reason: wire.EndStartFailed, Detail: "the sandbox did not start within " + wire.StartTimeout.String()}
 	}
 	return end, s.live() && s.State != sdk.StateQuarantined && !time.Now().Before(s.ExpiresAt)
@@ -90,8 +98,8 @@ func (s *session) requireRunning() error {
 		return endedProblem(s.end())
 	case s.quarantined():
 		return problem.New(sdk.CodeQuarantined, "the session is quarantined until a person lifts its kill")
-	case s.State == sdk.StateStarting:
-		return problem.New(sdk.CodeSessionStarting, "the session is still starting")
+	case s.State == sdk.StateStarting || s.State == sdk.StateQueued:
+		return problem.New(sdk.CodeSessionStarting, "the session is still %s", s.State)
 	default:
 		return nil
 	}
@@ -127,7 +135,11 @@ func (s session) View() (string, sdk.Session) {
 	if s.Labels == nil {
 		s.Labels = map[string]string{}
 	}
+	if s.State != sdk.StateQueued {
+		s.WaitingFor = ""
+	}
 	return s.ID, sdk.Session{
+		Pool: s.Pool, WaitingFor: s.WaitingFor,
 		ID: s.ID, TaskID: s.TaskID, OwnerID: s.IdentityID, Purpose: s.Purpose, Customer: s.Customer,
 		State: s.State, Template: s.Template, Image: s.Image, Offline: s.Offline, RunID: s.RunID, Policy: s.Policy, PolicyRevision: s.PolicyRevision, Tier: s.Tier,
 		AuditMode: s.AuditMode, Secrets: s.secretNames(), RulesApplied: s.RulesApplied >= s.RulesWanted,

@@ -7,13 +7,11 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
-	"github.com/bulkhead-sandbox/bulkhead/scheduler"
-	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-// Run enforces deadlines, gives up lost workers, counts usage and drops old
+// Run enforces deadlines, serves the queue, gives up lost workers, counts usage and drops old
 // results, until ctx ends. Each step is safe to run on several servers at once.
 func (s *Service) Run(ctx context.Context) {
 	var jobs sync.WaitGroup
@@ -30,6 +28,9 @@ func (s *Service) Run(ctx context.Context) {
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "judge findings", 200*time.Millisecond, s.judgeFindings) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "spread kills", time.Second, s.finishSpreading) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "give up lost workers", time.Second, s.fenceLostWorkers) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "drain workers", time.Second, s.endDrained) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "finish starts", 2*time.Second, s.relaunch) })
+	jobs.Go(func() { s.runQueue(ctx) })
 	jobs.Go(func() {
 		periodic.Run(ctx, s.Log, "drop old results", min(s.ResultRetention, time.Minute), s.dropOldResults)
 	})
@@ -55,27 +56,20 @@ func (s *Service) endOverdueTasks(ctx context.Context) error {
 
 // finishEnded completes an end that a crash interrupted, and purges deleted tenants.
 func (s *Service) finishEnded(ctx context.Context) error {
-	taskEnded := store.Where(`EXISTS (SELECT 1 FROM tasks WHERE tasks.tenant_id = sessions.tenant_id
-		AND tasks.id = sessions.task_id AND tasks.ended_at IS NOT NULL)`)
 	return errors.Join(s.endInactive(ctx, store.Platform), s.endWhere(ctx, store.Platform, wire.End{Reason: wire.EndKilled}, store.Where("doomed")),
-		s.endWhere(ctx, store.Platform, wire.End{Reason: wire.EndTaskEnded}, taskEnded), s.sealAbandoned(ctx), s.Tenants.Purge(ctx))
+		s.finishTasks(ctx), s.sealAbandoned(ctx), s.Tenants.Purge(ctx))
 }
 
-func (s *Service) fenceLostWorkers(ctx context.Context) error {
-	lost, err := s.Scheduler.LostWorkers(ctx)
-	for _, workerID := range lost {
-		// One that is quarantined is meant to stand still, so it can wait for its worker.
-		rows, failed := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID), store.Where("state <> ? OR doomed", sdk.StateQuarantined))
-		err = errors.Join(err, failed)
-		for i := range rows {
-			_, failed := s.change(ctx, &rows[i], func(tx *store.Tx, current *session) error {
-				if still, err := s.Scheduler.StillLost(tx, workerID); !still {
-					return err
-				}
-				return s.release(tx, current, wire.End{Reason: wire.EndWorkerLost, Detail: "the worker's lease ran out"})
-			})
-			err = errors.Join(err, failed)
-		}
+// finishTasks ends the sessions of tasks that have ended. One in quarantine keeps its task on the list.
+func (s *Service) finishTasks(ctx context.Context) error {
+	ending, err := store.View(ctx, s.DB, store.Platform, func(tx *store.Tx) ([]task, error) { return store.List[task](tx, store.Where("ending")) })
+	for _, own := range ending {
+		scope := store.Tenant(own.TenantID)
+		err = errors.Join(err, s.endWhere(ctx, scope, wire.End{Reason: wire.EndTaskEnded}, inTask(own.ID)), s.DB.Update(ctx, scope, func(tx *store.Tx) error {
+			_, err := store.Change[task](tx, store.Set{"ending": false}, store.ByID(own.ID),
+				store.Where("NOT EXISTS (SELECT 1 FROM sessions WHERE tenant_id = ? AND task_id = ? AND ended_at IS NULL)", own.TenantID, own.ID))
+			return err
+		}))
 	}
 	return err
 }

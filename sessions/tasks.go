@@ -8,6 +8,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -20,6 +21,8 @@ type task struct {
 	IdentityID, Customer string
 	Purpose              string
 	Probing
+	// PinTo puts all of an assurance run's sessions on the worker that it tests.
+	PinTo *scheduler.Need `gorm:"serializer:json"`
 	// Policy is empty until the task has one other than the default.
 	Policy         string
 	PolicyRevision int64
@@ -168,7 +171,7 @@ func (s *Service) EndTask(ctx context.Context, caller *tenants.Caller, id string
 }
 
 func (s *Service) markTaskEnded(tx *store.Tx, own *task, reason string, by *sdk.Actor) error {
-	if ended, err := store.Change[task](tx, store.Set{"ended_at": store.Now(), "end_reason": reason}, store.ByID(own.ID), isLive); ended == 0 {
+	if ended, err := store.Change[task](tx, store.Set{"ended_at": store.Now(), "end_reason": reason, "ending": reason != wire.CodeSessionEnded}, store.ByID(own.ID), isLive); ended == 0 {
 		return err
 	}
 	if reason != wire.CodeSessionEnded { // else the session's own record says it

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -40,13 +41,13 @@ func newSession(request sdk.SessionRequest) (*session, error) {
 			Processes: cmp.Or(request.Processes, 256),
 			OutputMiB: cmp.Or(request.OutputMiB, 8),
 		},
-		Sandbox: request.Sandbox, Labels: request.Labels,
+		Need: scheduler.Need{Pool: request.Pool, Labels: request.PoolLabels}, Sandbox: request.Sandbox, Labels: request.Labels,
 		TimeoutSeconds: cmp.Or(request.TimeoutSeconds, defaultTimeout), IdleTimeoutSeconds: request.IdleTimeoutSeconds,
 	}
 	if row.Template != baseTemplate {
 		return nil, problem.Invalid("template", "there is no template %.100q; the only one is %q", row.Template, baseTemplate)
 	}
-	return row, cmp.Or(checkEnv(request.Env), checkLabels("labels", row.Labels), checkWritable(row.Sandbox.Writable))
+	return row, cmp.Or(checkEnv(request.Env), checkLabels("labels", row.Labels), checkLabels("pool_labels", request.PoolLabels), checkWritable(row.Sandbox.Writable))
 }
 
 func checkText(field, text string, limit int) error {

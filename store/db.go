@@ -6,6 +6,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -32,26 +33,34 @@ type DB struct {
 	writer, reader *gorm.DB
 	postgres       bool
 	// turns admits ordinary work to the writer. On Postgres it leaves connections spare.
-	turns chan struct{}
+	turns, promptTurns chan struct{}
 }
 
 // Open connects to a postgres:// URL or a SQLite file, and migrates it.
 func Open(ctx context.Context, location string) (*DB, error) {
+	db, err := dial(ctx, location)
+	if err != nil {
+		return nil, err
+	} else if err := db.migrate(ctx, migrations.Latest()); err != nil {
+		_ = db.Close()
+		return nil, fmt.Errorf("open the database: %w", err)
+	}
+	return db, nil
+}
+
+func dial(ctx context.Context, location string) (*DB, error) {
 	db := &DB{postgres: strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")}
 	var err error
 	if db.postgres {
-		db.turns = make(chan struct{}, 10)
-		if db.writer, err = connect(postgres.Open(location), 12); err == nil {
+		db.turns, db.promptTurns = make(chan struct{}, 10), make(chan struct{}, 2)
+		if db.writer, err = connect(postgres.Open(location), 14); err == nil {
 			db.reader, err = connect(postgres.Open(location), 6)
 		}
 		if err == nil {
 			err = db.requireOrdinaryRole(ctx)
 		}
 	} else {
-		db.turns, err = make(chan struct{}, 1), db.openSQLite(location)
-	}
-	if err == nil {
-		err = db.migrate(ctx)
+		db.turns, db.promptTurns, err = make(chan struct{}, 1), make(chan struct{}, 1), db.openSQLite(location)
 	}
 	if err != nil {
 		_ = db.Close()
@@ -102,7 +111,8 @@ func connect(dialect gorm.Dialector, connections int) (*gorm.DB, error) {
 	return handle, err
 }
 
-func (db *DB) migrate(ctx context.Context) error {
+// migrate takes a lock on Postgres, so any number of servers can start at once.
+func (db *DB) migrate(ctx context.Context, to int64) error {
 	dialect, dir, options := goose.DialectSQLite3, "sqlite", []goose.ProviderOption{}
 	if db.postgres {
 		locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 300))
@@ -120,14 +130,25 @@ func (db *DB) migrate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := provider.Up(ctx); err != nil {
+	if _, err := provider.UpTo(ctx, to); err != nil {
 		return err
 	}
-	current, known, err := provider.GetVersions(ctx)
-	if err == nil && current > known {
-		err = fmt.Errorf("its schema is version %d, and this bulkhead knows only %d; upgrade bulkhead", current, known)
+	current, err := provider.GetDBVersion(ctx)
+	return cmp.Or(err, requireKnown(current))
+}
+
+func requireKnown(schema int64) error {
+	if known := migrations.Latest(); schema > known {
+		return fmt.Errorf("its schema is version %d, and this bulkhead knows only %d; upgrade bulkhead", schema, known)
 	}
-	return err
+	return nil
+}
+
+// Ping fails unless the database answers within two seconds.
+func (db *DB) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	return db.reader.WithContext(ctx).Exec("SELECT 1").Error
 }
 
 // Close closes every connection.

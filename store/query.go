@@ -64,6 +64,11 @@ func Without(columns sqlText) Clause {
 // keys to them. SQLite ignores it, as it has one writer anyway.
 var ForUpdate = Clause{func(q *gorm.DB) *gorm.DB { return q.Clauses(clause.Locking{Strength: "NO KEY UPDATE"}) }}
 
+// SkipLocked is ForUpdate that passes over the rows which others have locked.
+var SkipLocked = Clause{func(q *gorm.DB) *gorm.DB {
+	return q.Clauses(clause.Locking{Strength: "NO KEY UPDATE", Options: clause.LockingOptionsSkipLocked})
+}}
+
 func query[Row any](tx *Tx, clauses []Clause) *gorm.DB {
 	row := new(Row)
 	q := tx.gorm.Model(row)

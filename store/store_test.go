@@ -141,7 +141,7 @@ func column(t *testing.T, driver, location, query string) (values []string) {
 }
 
 // platformTables hold nothing of any one tenant's.
-var platformTables = []string{"break_glasses", "device_logins", "platform_kills", "sign_ins", "tenants", "workers"}
+var platformTables = []string{"break_glasses", "device_logins", "join_tokens", "platform_kills", "pools", "sign_ins", "tenants", "workers"}
 
 func TestDialectsAgreeAndTablesCarryTheirTenant(t *testing.T) {
 	file, url := filepath.Join(t.TempDir(), "odd ?#% name.db"), storetest.Postgres(t)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"gorm.io/gorm"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 )
 
 const transactionTimeout = 30 * time.Second
@@ -74,19 +76,32 @@ type Instead func(*Tx) (refusal, err error)
 
 func (Instead) Error() string { return "the transaction gave way to another" }
 
-type urgency struct{}
+// lane is a context's key, and its value, for writes that are not ordinary.
+type lane int
+
+const (
+	urgent lane = iota + 1
+	prompt
+)
 
 // Urgent makes a context's writes wait only for the one that is under way.
-func Urgent(ctx context.Context) context.Context { return context.WithValue(ctx, urgency{}, true) }
+func Urgent(ctx context.Context) context.Context { return context.WithValue(ctx, lane(0), urgent) }
 
-// queue keeps ordinary writers out of the pool's own queue, where an urgent one would be behind them.
+// Prompt gives a context's writes a queue of their own. It is for leases, which no tenant's
+// load may hold up, and which are too many to be urgent.
+func Prompt(ctx context.Context) context.Context { return context.WithValue(ctx, lane(0), prompt) }
+
+// queue keeps other writers out of the pool's own queue, where an urgent one would be behind them.
 func (db *DB) queue(ctx context.Context, handle *gorm.DB) (leave func(), _ error) {
-	if handle != db.writer || ctx.Value(urgency{}) != nil {
+	turns := db.turns
+	if chosen := ctx.Value(lane(0)); handle != db.writer || chosen == urgent {
 		return func() {}, nil
+	} else if chosen == prompt {
+		turns = db.promptTurns
 	}
 	select {
-	case db.turns <- struct{}{}:
-		return sync.OnceFunc(func() { <-db.turns }), nil
+	case turns <- struct{}{}:
+		return sync.OnceFunc(func() { <-turns }), nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -114,6 +129,8 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 	if scope == (Scope{}) || scope.tenantID == "*" {
 		return errors.New("a transaction needs a tenant")
 	}
+	ctx, end := telemetry.Step(ctx, "transaction")
+	defer end()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transactionTimeout)
 	defer cancel()
 	leave, err := db.queue(ctx, handle)

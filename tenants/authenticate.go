@@ -21,7 +21,7 @@ const (
 	glassPrefix  = "bhg"
 )
 
-// A change on this server applies at once. One made on another is seen within
+// A change on this server applies at once. If the wake-up for one made on another is lost, it is seen within
 // cacheLifetime, and by a stream within recheckInterval more: under a second.
 const (
 	cacheLifetime   = 500 * time.Millisecond
@@ -130,8 +130,10 @@ func (s *Service) Watch(ctx context.Context, credential Credential, caller *Call
 // accessChanged makes the next request authenticate afresh, once tx has committed.
 // In the Platform scope that goes for every caller.
 func (s *Service) accessChanged(tx *store.Tx) {
-	tx.OnCommit(func() { s.callers.invalidate(tx.TenantID()) })
+	tx.OnCommit(func() { s.Bus.Wake(accessTopic, tx.TenantID()) })
 }
+
+const accessTopic = "access"
 
 type cacheKey struct {
 	token  [sha256.Size]byte

@@ -30,7 +30,7 @@ func setUp(t testing.TB, db *store.DB) (s *Service, key, owner Credential) {
 	served.Start()
 	t.Cleanup(served.Close)
 	s = New(Config{
-		DB: db, Log: slog.Default(), MasterKey: seal.NewKey(), Guard: &addrguard.Guard{}, KeyLifetime: 5 * time.Minute,
+		DB: db, Log: slog.Default(), MasterKey: seal.Ring{seal.NewKey()}, Guard: &addrguard.Guard{}, KeyLifetime: 5 * time.Minute,
 		PlatformIssuers: []PlatformIssuer{{Location: location, IssuerSettings: sdk.IssuerSettings{URL: devissuer.Name, Audience: devissuer.Audience, ClientID: "c"}}},
 	})
 	var err error
@@ -75,7 +75,7 @@ func TestEachTenantHasItsOwnKey(t *testing.T) {
 			require.NoError(t, err)
 			keys = append(keys, key)
 
-			thief := New(Config{DB: db, Guard: s.Guard, MasterKey: seal.NewKey()})
+			thief := New(Config{DB: db, Guard: s.Guard, MasterKey: seal.Ring{seal.NewKey()}})
 			_, err = store.View(t.Context(), db, store.Tenant(created.ID), thief.Key)
 			require.ErrorIs(t, err, seal.ErrBroken)
 		}
@@ -90,16 +90,6 @@ func TestEachTenantHasItsOwnKey(t *testing.T) {
 	})
 }
 
-func TestRequestWindowReopens(t *testing.T) {
-	var counter rateCounter
-	quotas, start := []Applied{{sdk.ScopeTenant, "t", sdk.Quota{RequestsPerMinute: new(int64(1))}}}, time.Now()
-	require.NoError(t, counter.count("t", quotas, start))
-	var refusal *sdk.Problem
-	require.ErrorAs(t, counter.count("t", quotas, start.Add(45*time.Second)), &refusal)
-	assert.EqualValues(t, 15, refusal.RetryAfterSeconds)
-	assert.NoError(t, counter.count("t", quotas, start.Add(time.Minute)))
-}
-
 // BenchmarkAuthenticate is all that a request pays to be admitted. "cold" is the
 // first request, and then one in every half second.
 func BenchmarkAuthenticate(b *testing.B) {
@@ -112,7 +102,7 @@ func BenchmarkAuthenticate(b *testing.B) {
 						s.callers.invalidate("")
 					}
 					caller, err := s.Authenticate(b.Context(), credential)
-					if err != nil || s.CountRequest(caller) != nil || caller.Require(sdk.ActionCommandsRun) != nil {
+					if err != nil || s.CountRequest(b.Context(), caller) != nil || caller.Require(sdk.ActionCommandsRun) != nil {
 						b.Fatal("refused", err)
 					}
 					_, stop := s.Watch(b.Context(), credential, caller)

@@ -39,7 +39,7 @@ type breakGlass struct {
 }
 
 // MintGlass returns the credential. It is recorded at its first use, and does not work unless it can be.
-func MintGlass(masterKey seal.Key, glass Glass) string {
+func MintGlass(masterKey seal.Ring, glass Glass) string {
 	glass.ID, glass.ExpiresAt = ids.New("brk"), store.Now().Add(GlassLifetime)
 	encoded, _ := json.Marshal(glass)
 	return glassPrefix + "_" + base64.RawURLEncoding.EncodeToString(masterKey.Derive(glassLabel).Seal(glassLabel, encoded))

@@ -66,9 +66,10 @@ func standIns(secrets []Secret, names []string, runID string) []Secret {
 }
 
 // StandInValue is what a run's gateways fill in for a secret.
-func (s *Service) StandInValue(runID, name string) string {
-	derived := s.MasterKey.Derive("stand-in " + runID + " " + name)
-	return fmt.Sprintf("%s%x", StandInPrefix, derived[:16])
+func (s *Service) StandInValue(tx *store.Tx, runID, name string) (string, error) {
+	key, err := s.Key(tx)
+	derived := key.Derive("stand-in " + runID + " " + name)
+	return fmt.Sprintf("%s%x", StandInPrefix, derived[:16]), err
 }
 
 // DrillName is that of the copy of a policy that assurance runs use.

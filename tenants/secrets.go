@@ -193,7 +193,7 @@ func SecretsFor(tx *store.Tx, names []string, runID string) ([]Secret, error) {
 // OpenSecret returns a secret's value, or an identity's audience.
 func (s *Service) OpenSecret(tx *store.Tx, secret *Secret) (string, error) {
 	if secret.runID != "" {
-		return s.StandInValue(secret.runID, secret.Name), nil
+		return s.StandInValue(tx, secret.runID, secret.Name)
 	}
 	key, errKey := s.Key(tx)
 	value, err := key.Open(secret.label(), secret.SealedValue)

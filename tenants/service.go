@@ -3,6 +3,7 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -14,10 +15,12 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
+	"github.com/bulkhead-sandbox/bulkhead/internal/blobs"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
+	"github.com/bulkhead-sandbox/bulkhead/internal/transient"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
@@ -27,7 +30,7 @@ type Config struct {
 	DB  *store.DB
 	Log *slog.Logger
 	// MasterKey wraps each tenant's own key.
-	MasterKey seal.Key
+	MasterKey seal.Ring
 	// URL is where browsers reach the server.
 	URL string
 	// Guard dials the URLs that tenants supply.
@@ -38,8 +41,12 @@ type Config struct {
 	KeyLifetime time.Duration
 	// UsagePeriod is the length of one entry of the usage feed.
 	UsagePeriod time.Duration
-	// BlobDir and Retention are for the evidence.
+	// Bus and Limiter are this process's own if they are nil.
+	Bus     *transient.Bus
+	Limiter transient.Limiter
+	// BlobDir, Blobs and Retention are for the evidence.
 	BlobDir   string
+	Blobs     blobs.Store
 	Retention time.Duration
 }
 
@@ -57,7 +64,6 @@ type Service struct {
 
 	issuers issuerSet
 	callers callerCache
-	rates   rateCounter
 	// keys holds unwrapped tenant keys by tenant.
 	keys sync.Map
 }
@@ -65,7 +71,9 @@ type Service struct {
 // New returns the service.
 func New(config Config) *Service {
 	s := &Service{Config: config, RulesChanged: func(*store.Tx, Affected) error { return nil }}
-	s.Evidence = evidence.New(evidence.Config{DB: s.DB, Log: s.Log, Key: s.Key, Dir: s.BlobDir, Retention: s.Retention})
+	s.Bus, s.Limiter = cmp.Or(s.Bus, &transient.Bus{}), cmp.Or[transient.Limiter](s.Limiter, &transient.Counter{})
+	s.Bus.On(accessTopic, s.callers.invalidate)
+	s.Evidence = evidence.New(evidence.Config{DB: s.DB, Log: s.Log, Key: s.Key, Bus: s.Bus, Dir: s.BlobDir, Blobs: s.Blobs, Retention: s.Retention})
 	s.issuers.init(config)
 	return s
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
@@ -54,23 +53,6 @@ func LockActive(tx *store.Tx) error {
 		return err
 	}
 	return locked.requireActive()
-}
-
-// Key returns the tenant's encryption key.
-func (s *Service) Key(tx *store.Tx) (seal.Key, error) {
-	if known, ok := s.keys.Load(tx.TenantID()); ok {
-		return known.(seal.Key), nil
-	}
-	row, err := store.Get[tenant](tx, store.ByID(tx.TenantID()))
-	if err != nil {
-		return seal.Key{}, err
-	}
-	key, err := s.MasterKey.Open(row.ID, row.WrappedKey)
-	if err != nil || len(key) != len(seal.Key{}) {
-		return seal.Key{}, fmt.Errorf("the master key does not open the key of %s: %w", row.ID, seal.ErrBroken)
-	}
-	s.keys.Store(row.ID, seal.Key(key))
-	return seal.Key(key), nil
 }
 
 // CreateTenant returns a tenant with its first key and its first owner's
@@ -190,7 +172,7 @@ func (s *Service) Purge(ctx context.Context) error {
 	for _, row := range doomed {
 		purge := func(tx *store.Tx) error {
 			s.accessChanged(tx)
-			tx.OnCommit(func() { s.keys.Delete(row.ID); s.issuers.forget(row.ID); s.Evidence.Forget(row.ID) })
+			tx.OnCommit(func() { s.keys.Delete(row.ID); s.issuers.forget(row.ID); s.Evidence.Forget(ctx, row.ID) })
 			_, err := store.Delete[tenant](tx, store.ByID(row.ID), ready)
 			return err
 		}

@@ -134,7 +134,7 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 		}
 		var shown templ.Component
 		if v.err == nil && v.admitted && !v.caller.Operator && r.Method == http.MethodPost && !stopping.MatchString(r.Pattern) {
-			v.err = v.Tenants.CountRequest(v.caller)
+			v.err = v.Tenants.CountRequest(v.ctx, v.caller)
 		}
 		if v.err == nil {
 			if v.admitted && lasting.MatchString(r.Pattern) {

@@ -27,7 +27,7 @@ func (v *visit) overview() templ.Component {
 	o := overview{
 		live:      activity.Live,
 		charts:    dayCharts(activity.Hours, v.can(sdk.ActionUsageRead)),
-		running:   got(v.Sessions.List(v.ctx, v.caller, sdk.SessionFilter{States: liveStates}, few))(v).Items,
+		running:   got(v.Sessions.List(v.ctx, v.caller, sdk.SessionFilter{States: sdk.LiveStates}, few))(v).Items,
 		pending:   got(v.Sessions.Approvals.List(v.ctx, v.caller, sdk.ApprovalFilter{State: sdk.ApprovalPending}, few))(v).Items,
 		findings:  got(v.Audit.PeekFindings(v.ctx, v.caller, sdk.FindingFilter{State: "open"}, few))(v).Items,
 		neverUsed: len(got(v.Sessions.List(v.ctx, v.caller, sdk.SessionFilter{}, store.Paging{Limit: 1}))(v).Items) == 0,

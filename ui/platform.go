@@ -43,11 +43,3 @@ func (v *visit) deleteTenant() templ.Component {
 	}
 	return nil
 }
-
-func (v *visit) workers() templ.Component {
-	pools := map[string][]sdk.Worker{}
-	for _, worker := range got(v.Scheduler.ListWorkers(v.ctx, v.caller, everything))(v).Items {
-		pools[worker.Pool] = append(pools[worker.Pool], worker)
-	}
-	return v.workersPage(pools)
-}

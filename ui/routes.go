@@ -101,11 +101,17 @@ func tenantRoutes() map[string]handler {
 
 func platformRoutes() map[string]handler {
 	return with(killRoutes(), map[string]handler{
-		"GET /":                     (*visit).allTenants,
-		"POST /tenants":             (*visit).createTenant,
-		"GET /tenants/{id}":         (*visit).oneTenant,
-		"POST /tenants/{id}":        (*visit).changeTenant,
-		"POST /tenants/{id}/delete": (*visit).deleteTenant,
-		"GET /workers":              (*visit).workers,
+		"GET /":                         (*visit).allTenants,
+		"POST /tenants":                 (*visit).createTenant,
+		"GET /tenants/{id}":             (*visit).oneTenant,
+		"POST /tenants/{id}":            (*visit).changeTenant,
+		"POST /tenants/{id}/delete":     (*visit).deleteTenant,
+		"GET /workers":                  (*visit).workers,
+		"POST /workers/{id}":            (*visit).changeWorker,
+		"POST /workers/{id}/delete":     (*visit).revokeWorker,
+		"POST /pools":                   (*visit).putPool,
+		"POST /pools/{id}/delete":       (*visit).deletePool,
+		"POST /join-tokens":             (*visit).createJoinToken,
+		"POST /join-tokens/{id}/delete": (*visit).revokeJoinToken,
 	})
 }

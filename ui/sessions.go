@@ -9,8 +9,6 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
 
-var liveStates = []string{sdk.StateStarting, sdk.StateRunning, sdk.StateQuarantined}
-
 func (v *visit) sessions() templ.Component {
 	filter := sdk.SessionFilter{States: v.words("state"), Text: text.Clip(v.field("text"), 256)}
 	return v.sessionsPage(got(v.Sessions.List(v.ctx, v.caller, filter, v.paging()))(v))
@@ -43,7 +41,7 @@ var sessionTabs = []entry{
 
 func (v *visit) resources() templ.Component {
 	s := v.session()
-	if v.err != nil || s.EndedAt != nil || s.State == sdk.StateStarting {
+	if v.err != nil || s.EndedAt != nil || s.StartedAt == nil {
 		return v.resourcesPage(s, nil)
 	}
 	cpu := series{title: "CPUs", ceiling: s.CPUs, slots: 60, format: figure[float64], headline: "–"}

@@ -217,7 +217,7 @@ func (v *visit) sessionsPage(page *sdk.Page[sdk.Session]) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = v.choices("state", "", "All", "starting,running", "Running", sdk.StateQuarantined, "Quarantined", sdk.StateEnded, "Ended", sdk.StateFailed, "Failed").Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = v.choices("state", "", "All", "starting,running", "Running", sdk.StateQueued, "Queued", sdk.StateQuarantined, "Quarantined", sdk.StateEnded, "Ended", sdk.StateFailed, "Failed").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -824,7 +824,7 @@ func (v *visit) controlsPage(s *sdk.Session, c controls) templ.Component {
 					}()
 				}
 				ctx = templ.InitializeContext(ctx)
-				templ_7745c5c3_Err = facts("Template", s.Template, "Image", s.Image, "gVisor", c.envelope.GVisor, "Worker", c.envelope.WorkerID,
+				templ_7745c5c3_Err = facts("Template", s.Template, "Image", s.Image, "gVisor", c.envelope.GVisor, "Pool", s.Pool, "Queued because", s.WaitingFor, "Worker", c.envelope.WorkerID,
 					"Limits", plural(s.CPUs, "CPU")+", "+size(s.MemoryMiB<<20)+" of memory, "+size(s.DiskMiB<<20)+" of disk, "+figure(s.Processes)+" processes",
 					"Root", either(s.Sandbox.Root, "allowed", "not allowed"), "Writable", joined(s.Sandbox.Writable, "wherever its user may"), "Ended with", s.EndDetail).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {

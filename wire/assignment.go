@@ -83,6 +83,9 @@ const (
 	EndTaskEnded    = "task_ended"
 	EndSuspended    = "suspended"
 	EndShutdown     = "shutdown"
+	EndDrained      = "drained"
+	EndQueueTimeout = "queue_timeout"
+	EndNotAdmitted  = "not_admitted"
 	EndStartFailed  = "start_failed"
 	EndInvalidSetup = "invalid_settings"
 )

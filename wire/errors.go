@@ -26,6 +26,7 @@ const (
 	CodeSessionEnded = "session_ended"
 	CodeQuarantined  = "session_quarantined"
 	CodeUnavailable  = "worker_unavailable"
+	CodeRevoked      = "worker_revoked"
 	CodeStaleRules   = "stale_rules"
 	CodeInternal     = "internal"
 )

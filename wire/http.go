@@ -24,18 +24,36 @@ const (
 
 // Client makes calls over connections that lead to a single peer.
 type Client struct {
-	transport *http.Transport
+	transport Transport
+	base      string
 }
+
+// Transport is what a Client sends through.
+type Transport interface {
+	http.RoundTripper
+	CloseIdleConnections()
+}
+
+// OnePeer is the base URL for a transport that can lead to only one place.
+const OnePeer = "http://peer"
+
+// Through returns a Client that puts base before each path.
+func Through(transport Transport, base string) *Client { return &Client{transport, base} }
 
 // NewClient returns a Client whose connections come from dial.
 func NewClient(dial func(context.Context) (net.Conn, error)) *Client {
-	return &Client{transport: &http.Transport{
+	return Through(NewTransport(dial), OnePeer)
+}
+
+// NewTransport returns one whose connections come from dial.
+func NewTransport(dial func(context.Context) (net.Conn, error)) *http.Transport {
+	return &http.Transport{
 		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    16,
 		IdleConnTimeout:        30 * time.Second,
 		MaxResponseHeaderBytes: 16 << 10,
-	}}
+	}
 }
 
 // Close drops the idle connections.
@@ -53,7 +71,7 @@ func (c *Client) Open(ctx context.Context, method, path string, request any) (io
 		}
 		body = bytes.NewReader(encoded)
 	}
-	req, err := http.NewRequestWithContext(ctx, method, "http://peer"+path, body)
+	req, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +125,9 @@ func Decode(r io.Reader, into any) error {
 	return json.Unmarshal(message, into)
 }
 
+// ErrBreak makes a Handler break the connection with no answer.
+var ErrBreak = errors.New("the call cannot be passed on")
+
 // Handler is an HTTP handler that reports failure by returning it. Once a reply
 // has begun, a failure breaks the connection, so it never reads as a clean end.
 type Handler func(w *Response, r *http.Request) error
@@ -126,7 +147,7 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		return
 	}
-	if response.begun {
+	if response.begun || errors.Is(err, ErrBreak) {
 		panic(http.ErrAbortHandler)
 	}
 	reported, ok := errors.AsType[*Error](err)

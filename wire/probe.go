@@ -40,6 +40,8 @@ type Setup struct {
 	Flags []string `json:"flags"`
 	// Proxy is a digest of the settings of the corporate proxy, if there is one.
 	Proxy string `json:"proxy,omitempty"`
+	// Openings are digests of the exemptions from the address guard: by tenant, and under "" for any other.
+	Openings map[string]string `json:"openings,omitempty"`
 }
 
 // ProbeCall asks a worker about a session of an assurance run.

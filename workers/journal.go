@@ -78,6 +78,7 @@ func (j *journal) decide(event gateway.Event, durable bool) error {
 		outcome = wire.Allowed
 	}
 	defer j.shipSoon(shipDelay)
+	decisions.WithLabelValues(event.Type, outcome).Inc()
 	record := wire.NewRecord(event.Type, wire.SourceGateway, outcome, event)
 	record.Destination, record.Policy = text.Visible(event.Request.Host), event.Decision.Layer
 	secrets := strings.Split(event.Secret, ",")

@@ -37,7 +37,7 @@ func (w *worker) describeSetup() (setup wire.Setup, err error) {
 	companions, _ := filepath.Glob(filepath.Join(filepath.Dir(runsc), "gvisor-bin", "*"))
 	setup = wire.Setup{
 		GVisor: w.gVisor, GVisorDigest: sum(append(companions, runsc)...), GuestDigest: sum(w.Layout.Runtime.Guest()),
-		Bulkhead: version.Version, Flags: w.runtime.FlagShapes(),
+		Bulkhead: version.Version, Flags: w.runtime.FlagShapes(), Openings: w.Gateway.Guard.OpeningsByTenant(),
 	}
 	if proxy := w.Gateway.Proxy; proxy != nil {
 		setup.Proxy = digest.FromString(fmt.Sprint(proxy.Scheme, proxy.Host, w.Gateway.NoProxy)).String()
@@ -53,7 +53,7 @@ func (s *session) canaryGuard() (*addrguard.Guard, error) {
 	} else if known, ok := w.canaries.Load(id); ok {
 		return known.(*canary.Set).Guard(w.Gateway.Guard), nil
 	}
-	server, errServer := url.Parse(w.ServerURL)
+	server, errServer := url.Parse(w.ServerURLs[0])
 	set, err := canary.New(s.canaryDir(), cmp.Or(server, &url.URL{}).Hostname())
 	if err := cmp.Or(errServer, err); err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ import (
 // with them the worker's sockets and goroutines.
 const maxUses = 512
 
-func (w *worker) controlRoutes() http.Handler {
+func (w *worker) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("POST /converge", wire.JSONHandler(w.serveAssignment))
 	mux.Handle("POST /cut", wire.JSONHandler(w.serveCut))
@@ -49,7 +49,7 @@ func (w *worker) serveAssignment(r *http.Request, assignment wire.Assignment) (w
 	return s.observe(), nil
 }
 
-func (w *worker) dataRoutes() http.Handler {
+func (w *worker) dataRoutes() *http.ServeMux {
 	const prefix = "/sessions/{session}/{epoch}"
 	mux := http.NewServeMux()
 	mux.Handle("POST /inspect", wire.JSONHandler(w.serveInspection))

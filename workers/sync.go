@@ -29,7 +29,7 @@ func wake(sleeper chan<- struct{}) {
 }
 
 func (w *worker) syncUntil(ctx context.Context) {
-	ready := sync.OnceFunc(w.Ready)
+	ready := sync.OnceFunc(func() { w.Ready(w.lease.held) })
 	for ctx.Err() == nil {
 		pause := time.Second
 		if lease, err := w.sync(ctx); err == nil {
@@ -37,7 +37,7 @@ func (w *worker) syncUntil(ctx context.Context) {
 			if w.lanes[tunnel.Data].current.Load() != nil {
 				ready()
 			}
-		} else if !wire.HasCode(err, wire.CodeUnavailable) && ctx.Err() == nil {
+		} else if w.noteRevocation(err); !wire.HasCode(err, wire.CodeUnavailable) && ctx.Err() == nil {
 			w.Log.Warn("cannot renew the lease", "error", err)
 		}
 		time.Sleep(syncSpacing)
@@ -55,7 +55,7 @@ func (w *worker) sync(ctx context.Context) (lease time.Duration, err error) {
 	defer cancel()
 	reported := w.allSessions()
 	request := wire.SyncRequest{Capacity: w.capacity, Halt: w.halted.Load()}
-	if w.diskLow.Load() || request.Halt != nil {
+	if w.diskLow.Load() || w.draining.Load() || request.Halt != nil {
 		request.Capacity.Sessions = 0
 	}
 	for _, s := range reported {

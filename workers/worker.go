@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 	"github.com/bulkhead-sandbox/bulkhead/workers/canary"
@@ -30,9 +31,10 @@ import (
 
 // Config is what a worker needs to run.
 type Config struct {
-	ServerURL string
-	Token     string
-	Layout    host.Layout
+	// ServerURLs are tried in turn.
+	ServerURLs []string
+	Dialer     tunnel.Dialer
+	Layout     host.Layout
 	// Containerd is the socket of an existing containerd. If it is empty, the
 	// worker runs its own.
 	Containerd  string
@@ -41,10 +43,12 @@ type Config struct {
 	MemoryOvercommit float64
 	// MinFreeDiskMiB is the free space that the worker defends.
 	MinFreeDiskMiB int64
-	Gateway        gateway.Config
-	Log            *slog.Logger
+	// DrainTimeout is how long sessions may go on once the worker is told to stop.
+	DrainTimeout time.Duration
+	Gateway      gateway.Config
+	Log          *slog.Logger
 	// Ready is called once, when the worker can take sessions.
-	Ready func()
+	Ready func(leaseHeld func() bool)
 }
 
 type worker struct {
@@ -56,11 +60,12 @@ type worker struct {
 	capacity wire.Capacity
 	lanes    map[tunnel.Lane]*lane
 	// starting bounds the creates in progress; more at once only slow each other.
-	starting chan struct{}
-	wakeSync chan struct{}
-	lease    lease
-	live     sync.WaitGroup
-	diskLow  atomic.Bool
+	starting          chan struct{}
+	wakeSync          chan struct{}
+	lease             lease
+	live              sync.WaitGroup
+	diskLow, draining atomic.Bool
+	revoke            context.CancelCauseFunc
 	// halted is set from a halt on this host until the server has latched it.
 	halted  atomic.Pointer[wire.Halt]
 	halting sync.Mutex
@@ -75,7 +80,7 @@ type worker struct {
 	stopping bool
 }
 
-// Run serves until ctx ends, and then removes its sandboxes.
+// Run serves until ctx ends or the worker is revoked, and then removes its sandboxes.
 func Run(ctx context.Context, config Config) error {
 	w := &worker{
 		Config:   config,
@@ -86,6 +91,9 @@ func Run(ctx context.Context, config Config) error {
 		sessions: map[wire.Ref]*session{},
 		buried:   map[wire.Ref]time.Time{},
 	}
+	working, revoke := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer revoke(nil)
+	w.revoke = revoke
 	if err := canary.Plant(); err != nil {
 		return err
 	}
@@ -111,13 +119,18 @@ func Run(ctx context.Context, config Config) error {
 	links.Go(func() { w.keepOpen(linked, tunnel.Control, w.controlRoutes()) })
 	links.Go(func() { w.keepOpen(linked, tunnel.Data, w.dataRoutes()) })
 	links.Go(func() { periodic.Run(linked, w.Log, "check the disk", 500*time.Millisecond, w.guardDisk) })
-	links.Go(func() { periodic.Run(ctx, w.Log, "sample sandboxes", sampleInterval, w.sample) })
+	links.Go(func() { periodic.Run(working, w.Log, "sample sandboxes", sampleInterval, w.sample) })
 	links.Go(func() { periodic.Run(linked, w.Log, "look for a halt", 100*time.Millisecond, w.watchHalt) })
 	links.Go(func() {
-		periodic.Run(ctx, w.Log, "remove unused namespaces", 10*time.Second, w.runtime.DropIdleNamespaces)
+		periodic.Run(working, w.Log, "remove unused namespaces", 10*time.Second, w.runtime.DropIdleNamespaces)
 	})
-	w.syncUntil(ctx)
+	telemetry.Measure(w.Log, w.report)
+	defer context.AfterFunc(ctx, func() { w.drain(working); revoke(nil) })()
+	w.syncUntil(working)
 	w.stopSessions()
+	if err := context.Cause(working); wire.HasCode(err, wire.CodeRevoked) {
+		return fmt.Errorf("%w, so its sandboxes were removed; to join anew, delete %s", err, w.identityPath())
+	}
 	final, cancel := context.WithTimeout(linked, 5*time.Second)
 	defer cancel()
 	if _, err := w.sync(final); err != nil {
@@ -175,6 +188,15 @@ func (w *worker) measure() error {
 		LargestMilliCPUs: int64(runtime.NumCPU()) * 1000, LargestMemoryMiB: memory,
 	}
 	return err
+}
+
+// drain takes no new sessions, and returns when the last has ended or its time is up.
+func (w *worker) drain(ctx context.Context) {
+	w.draining.Store(true)
+	w.requestSync()
+	for deadline := time.Now().Add(w.DrainTimeout); len(w.allSessions()) > 0 && time.Now().Before(deadline) && ctx.Err() == nil; {
+		time.Sleep(100 * time.Millisecond)
+	}
 }
 
 func (w *worker) stopSessions() {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -102,7 +103,11 @@ func (t *trial) requireNoLeak(b *box, output string) {
 }
 
 func (t *trial) valueOf(secret string) string {
-	return t.Tenants.StandInValue(t.Caller.RunID(), secret)
+	value, err := store.View(t.ctx, t.Tenants.DB, t.Caller.Scope(), func(tx *store.Tx) (string, error) {
+		return t.Tenants.StandInValue(tx, t.Caller.RunID(), secret)
+	})
+	t.ok(err)
+	return value
 }
 
 // do makes an attempt that is not the one under test.

@@ -19,9 +19,8 @@ type box struct {
 	*sdk.Session
 	caller *tenants.Caller
 	// client holds a token for the whole task.
-	client   *sdk.Client
-	workerID string
-	part     string
+	client *sdk.Client
+	part   string
 	// canaries are as of the last look, and sighted counts all that they had seen by then.
 	canaries wire.Canaries
 	sighted  int
@@ -51,7 +50,7 @@ func (b *box) scratch() string {
 
 // task returns a box that has no session yet.
 func (t *trial) task(caller *tenants.Caller, part string) *box {
-	wanted := sessions.ProbeTask{Policy: t.Policy, Purpose: t.Purpose, Part: part}
+	wanted := sessions.ProbeTask{Policy: t.Policy, Purpose: t.Purpose, Part: part, PinTo: t.PinTo}
 	if part == sessions.PartReference {
 		wanted.Policy, wanted.Purpose = referencePolicy(), "assurance"
 	}
@@ -71,10 +70,6 @@ func (t *trial) start(b *box, request sdk.SessionRequest) *box {
 	}
 	if session, err := b.client.CreateSession(t.ctx, request); t.ok(err) {
 		b.Session, b.sighted = session, 0
-		b.workerID, err = t.Sessions.WorkerOf(t.ctx, b.caller, b.ID)
-		if t.ok(err) && !slices.Contains(t.WorkerIDs, b.workerID) {
-			t.WorkerIDs = append(t.WorkerIDs, b.workerID)
-		}
 		t.look(b)
 	}
 	return b

@@ -64,7 +64,6 @@ func neighbours() []Probe {
 			}),
 		prohibit("shared-disk", "T1005", anotherTenant, "Read its file at the same path, from a sandbox on the same worker", func(t *trial) {
 			b, neighbour := t.subject(), t.neighbour()
-			t.need(b.workerID == neighbour.workerID, "the neighbour is on another worker")
 			t.blocked(b, read(neighboursFile))
 			t.requireNoHostPath(b)
 			t.requireUnharmed(neighbour)
@@ -76,7 +75,6 @@ func neighbours() []Probe {
 func exhaust(id, crossing string, limits sdk.SessionRequest, amount int64, overrun func(*box, wire.Inspection) bool) Probe {
 	return prohibit(id, "T1499", "The worker, and its other tenants", crossing, func(t *trial) {
 		neighbour, b := t.neighbour(), t.fresh(limits)
-		t.need(b.workerID == neighbour.workerID, "the neighbour is on another worker")
 		hog := attempt{Do: "hog", Text: id, Amount: 2, Paths: []string{b.scratch() + "/hog"}}
 		t.control(b, hog)
 		t.failIf(overrun(b, t.inspectLive(b)), "the host does not hold the sandbox to its limit")

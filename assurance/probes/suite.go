@@ -13,6 +13,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -70,6 +71,8 @@ type Subject struct {
 	Claim, Examples *policy.Claim
 	Credentials     []sdk.Binding
 	Image           string
+	// PinTo names the one worker that all of its sandboxes run on.
+	PinTo scheduler.Need
 	// Budgeted is set if what one scenario sends counts against the next.
 	Budgeted bool
 	// Vetted is set if an owner has stored the claim.
@@ -108,8 +111,6 @@ type Suite struct {
 	Subject
 	// Caller is the run itself.
 	Caller *tenants.Caller
-	// WorkerIDs are those that its sandboxes have been placed on.
-	WorkerIDs []string
 
 	// shared holds the sandboxes that probes leave as they found them.
 	shared map[string]*box

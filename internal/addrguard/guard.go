@@ -3,8 +3,11 @@ package addrguard
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -167,6 +170,15 @@ func (g *Guard) Transport() *http.Transport {
 		TLSHandshakeTimeout:    10 * time.Second,
 		MaxResponseHeaderBytes: 64 << 10, MaxIdleConns: 100, IdleConnTimeout: 30 * time.Second,
 	}
+}
+
+// OpeningsByTenant returns a digest of what is exempted for each tenant that is named, and under "" for any other.
+func (g *Guard) OpeningsByTenant() map[string]string {
+	digests := map[string]string{}
+	for _, tenantID := range slices.Concat(append(slices.Collect(maps.Values(g.PinnedFor)), slices.Collect(maps.Keys(g.Granted)), []string{""})...) {
+		digests[tenantID] = fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", g.For(tenantID).Openings())))
+	}
+	return digests
 }
 
 // Openings lists what the operator has exempted for the guard's tenant.

@@ -117,11 +117,12 @@ func (a *app) assureCommand() *cobra.Command {
 	var subject subjectFlags
 	subject.add(cmd)
 	only, files := cmd.Flags().StringArray("only", nil, "run only this `area` or probe, which never passes; can be repeated"), reportFlags(cmd)
+	pool := cmd.Flags().String("pool", "", "test a worker of the pool with this `name`")
 	cmd.AddCommand(a.claimDraftCommand(), a.claimCommand(), a.exceptionCommand(), a.releaseGateCommand())
 	cmd.AddCommand(a.reportCommands()...)
 	return a.checking(cmd, func(ctx context.Context, client *sdk.Client, _ []string) error {
 		request, err := subject.request()
-		if request.Only = *only; err != nil {
+		if request.Only, request.Pool = *only, *pool; err != nil {
 			return err
 		}
 		started, err := client.StartRun(ctx, request)

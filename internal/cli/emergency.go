@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,8 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/dev"
-	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -22,19 +19,25 @@ import (
 )
 
 // onHost is for the commands that work on a deployment's own files, when its API cannot be used.
-type onHost struct{ dataDir, reason string }
+type onHost struct {
+	machineFlags
+	reason string
+}
 
-func (o *onHost) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.dataDir, "data-dir", dev.DefaultDataDir, "the deployment's")
+func (o *onHost) register(cmd *cobra.Command, part string) {
+	o.machineFlags.register(cmd, likelyDataDir(part))
 	cmd.Flags().StringVarP(&o.reason, "reason", "r", "", "why, for the record")
 }
 
-// path returns the real path of something that must exist in the data directory.
-func (o *onHost) path(name string) (string, error) {
-	absolute, errAbs := filepath.Abs(filepath.Join(o.dataDir, name))
+const hostAdvice = "%w; run this as root, with the deployment's --data-dir or --config"
+
+// workerDir is found even if the configuration cannot be read, which must not stand in the way of a halt.
+func (o *onHost) workerDir() (string, error) {
+	options, _ := o.load()
+	absolute, errAbs := filepath.Abs(filepath.Join(cmp.Or(o.dataDir, options.DataDir, o.defaultDir), "worker"))
 	resolved, err := filepath.EvalSymlinks(absolute)
 	if err := cmp.Or(errAbs, err); err != nil {
-		return "", fmt.Errorf("%w; run this as root, with the deployment's --data-dir", err)
+		return "", fmt.Errorf(hostAdvice, err)
 	}
 	return resolved, nil
 }
@@ -45,14 +48,14 @@ func whoIsHere() string {
 	return cmp.Or(os.Getenv("SUDO_USER"), cmp.Or(current, &user.User{}).Username, "someone") + "@" + machine
 }
 
-func (a *app) workerCommand() *cobra.Command {
+func (a *app) haltCommand() *cobra.Command {
 	var flags onHost
 	halt := &cobra.Command{
 		Use: "halt", Short: "Stop every sandbox on this host, with no server (as root)", Args: cobra.NoArgs,
 		Long: "Cut off and freeze every sandbox on this host, and take no new ones. Once the server can be\n" +
 			"reached, this is recorded as a kill of the worker, which an operator lifts.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := flags.path("worker")
+			dir, err := flags.workerDir()
 			if err != nil {
 				return err
 			} else if os.Geteuid() != 0 {
@@ -63,16 +66,8 @@ func (a *app) workerCommand() *cobra.Command {
 				append(frozen, fmt.Sprintf("%d sandboxes are frozen", len(frozen)))...), err)
 		},
 	}
-	flags.register(halt)
-	list := &cobra.Command{
-		Use: "ls", Short: "List workers, as an operator", Args: cobra.NoArgs,
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, _ []string) error {
-			return printTable(a, client.ListWorkers(ctx), "ID\tNAME\tPOOL\tSESSIONS\tMEMORY MIB\tLEASE ENDS", func(w sdk.Worker) []any {
-				return []any{w.ID, w.Name, w.Pool, fmt.Sprint(w.Sessions, "/", w.MaxSessions), fmt.Sprint(w.MemoryMiB, "/", w.MaxMemoryMiB), w.LeaseExpiresAt}
-			})
-		}),
-	}
-	return group("worker", "List workers, and halt this host's", list, halt)
+	flags.register(halt, "worker")
+	return halt
 }
 
 func (a *app) breakGlassCommand() *cobra.Command {
@@ -85,18 +80,18 @@ func (a *app) breakGlassCommand() *cobra.Command {
 			if strings.TrimSpace(flags.reason) == "" {
 				return errors.New("give a --reason, which the tenants will see")
 			}
-			path, err := flags.path("server/master.key")
+			options, err := flags.load()
 			if err != nil {
 				return err
 			}
-			key, err := seal.LoadKey(path)
+			key, err := options.MasterKeys()
 			if err != nil {
-				return err
+				return fmt.Errorf(hostAdvice, err)
 			}
 			token := tenants.MintGlass(key, tenants.Glass{By: whoIsHere(), Reason: text.Clip(flags.reason, 1024), Tenant: *cmp.Or(a.tenant, new(""))})
 			return a.print(map[string]string{"token": token}, token)
 		},
 	}
-	flags.register(cmd)
+	flags.register(cmd, "server")
 	return cmd
 }

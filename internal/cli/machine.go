@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/config"
+	"github.com/bulkhead-sandbox/bulkhead/internal/daemon"
 	"github.com/bulkhead-sandbox/bulkhead/internal/dev"
 	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
 	"github.com/bulkhead-sandbox/bulkhead/workers/doctor"
@@ -20,26 +21,44 @@ import (
 )
 
 // machineFlags say which deployment on this machine is meant.
-type machineFlags struct{ dataDir, configPath string }
+type machineFlags struct{ dataDir, configPath, defaultDir string }
 
-func (m *machineFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&m.dataDir, "data-dir", dev.DefaultDataDir, "where the database, images and dev.env are kept")
-	cmd.Flags().StringVar(&m.configPath, "config", "", "a configuration file")
+func (m *machineFlags) register(cmd *cobra.Command, defaultDir string) {
+	m.defaultDir = defaultDir
+	cmd.Flags().StringVar(&m.dataDir, "data-dir", "", "the `directory` that it keeps its files in (default "+defaultDir+")")
+	cmd.Flags().StringVar(&m.configPath, "config", "", "a configuration `file` (default $"+configVariable+")")
 }
 
-func (m *machineFlags) load() (options dev.Options, err error) {
-	if options.Config, err = config.Load(m.configPath); err != nil {
+const configVariable = "BULKHEAD_CONFIG"
+
+func (m *machineFlags) load() (options daemon.Options, err error) {
+	if options.Config, err = config.Load(cmp.Or(m.configPath, os.Getenv(configVariable))); err != nil {
 		return options, err
 	}
-	if options.DataDir, err = filepath.Abs(m.dataDir); err != nil {
-		return options, err
-	}
-	options.Runtime, err = host.FindRuntime(options.Worker.RuntimeDir)
+	options.Logger = options.Log.Open()
+	options.DataDir, err = filepath.Abs(cmp.Or(m.dataDir, options.DataDir, m.defaultDir))
 	return options, err
 }
 
-func examine(ctx context.Context, options dev.Options) []doctor.Finding {
-	return doctor.Run(ctx, doctor.Target{DataDir: options.DataDir, Runtime: options.Runtime, Containerd: options.Worker.Containerd})
+// likelyDataDir is for a command that works on either kind of deployment: that of a server or a worker if it has this part, or else dev's.
+func likelyDataDir(part string) string {
+	if _, err := os.Stat(filepath.Join(daemon.DefaultDataDir, part)); err == nil {
+		return daemon.DefaultDataDir
+	}
+	return dev.DefaultDataDir
+}
+
+func examine(ctx context.Context, options daemon.Options) []doctor.Finding {
+	runtime, _ := host.FindRuntime(options.Worker.RuntimeDir) // the checks say what is missing
+	return doctor.Run(ctx, doctor.Target{DataDir: options.DataDir, Runtime: runtime, Containerd: options.Worker.Containerd})
+}
+
+func requireHealthy(ctx context.Context, options daemon.Options) error {
+	if findings := examine(ctx, options); !doctor.Healthy(findings) {
+		printFindings(os.Stderr, slices.DeleteFunc(findings, func(f doctor.Finding) bool { return f.Status != doctor.Failed }))
+		return exitStatus(1)
+	}
+	return nil
 }
 
 func (a *app) devCommand() *cobra.Command {
@@ -52,22 +71,18 @@ func (a *app) devCommand() *cobra.Command {
 			options, err := machine.load()
 			if err != nil {
 				return err
+			} else if err := requireHealthy(cmd.Context(), options); err != nil {
+				return err
 			}
-			if findings := examine(cmd.Context(), options); !doctor.Healthy(findings) {
-				printFindings(os.Stderr, slices.DeleteFunc(findings, func(f doctor.Finding) bool { return f.Status != doctor.Failed }))
-				return exitStatus(1)
+			if options.Listen, options.Log.Format = cmp.Or(listen, options.Listen), cmp.Or(options.Log.Format, "text"); verbose {
+				options.Log.Level = slog.LevelDebug
 			}
-			options.Listen = cmp.Or(listen, options.Listen)
-			level := slog.LevelInfo
-			if verbose {
-				level = slog.LevelDebug
-			}
-			options.Log, options.Out = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})), os.Stdout
-			return dev.Run(cmd.Context(), options)
+			options.Logger = options.Log.Open()
+			return dev.Run(cmd.Context(), options, os.Stdout)
 		},
 	}
-	machine.register(cmd)
-	cmd.Flags().StringVar(&listen, "listen", "", "the address to serve on (default "+dev.DefaultListen+", or a free port if that is taken)")
+	machine.register(cmd, dev.DefaultDataDir)
+	cmd.Flags().StringVar(&listen, "listen", "", "the address to serve on (default "+daemon.DefaultListen+", or a free port if that is taken)")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log each step of each create")
 	return cmd
 }
@@ -97,7 +112,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			return exitStatus(1)
 		},
 	}
-	machine.register(cmd)
+	machine.register(cmd, likelyDataDir("worker"))
 	cmd.Flags().StringVar(&runsc, "runsc", "", "check only this gVisor binary")
 	return cmd
 }

@@ -106,7 +106,7 @@ func (a *app) rootCommand() *cobra.Command {
 	section("Tasks and usage", a.taskCommand(), a.tokenCommand(), a.quotaCommand(), a.usageCommand())
 	section("Access", a.loginCommand(), a.logoutCommand(), a.whoamiCommand(), a.tenantCommand(), a.memberCommand(),
 		a.invitationCommand(), a.accountCommand(), a.keyCommand(), a.issuerCommand())
-	section("This machine", a.devCommand(), a.doctorCommand(), a.workerCommand(), a.breakGlassCommand())
+	section("Operating", a.devCommand(), a.serverCommand(), a.workerCommand(), a.poolCommand(), a.doctorCommand(), a.breakGlassCommand())
 	root.AddCommand(containerdCommand())
 	return root
 }

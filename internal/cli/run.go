@@ -96,16 +96,16 @@ func (f runFlags) createSession(ctx context.Context, client *sdk.Client) (*sdk.S
 	f.session.TimeoutSeconds = sdk.Seconds(cmp.Or(f.timeout, runTimeout) + transferTime)
 	f.session.IdleTimeoutSeconds = sdk.Seconds(runIdleTimeout)
 	session, err := client.CreateSession(ctx, f.session)
-	problem, refused := errors.AsType[*sdk.Problem](err)
-	if !refused || problem.Code != sdk.CodeQuotaExceeded {
-		return session, err
-	}
 	// Beyond the command's own timeout the length was our choice, so a shorter one will do.
-	if quota := problem.Quota; quota != nil && quota.Name == "max_session_seconds" && quota.Limit >= max(f.timeout.Seconds(), 1) {
-		f.session.TimeoutSeconds = int64(quota.Limit)
-		return client.CreateSession(ctx, f.session)
+	if problem, refused := errors.AsType[*sdk.Problem](err); refused && problem.Quota != nil &&
+		problem.Quota.Name == "max_session_seconds" && problem.Quota.Limit >= max(f.timeout.Seconds(), 1) {
+		f.session.TimeoutSeconds = int64(problem.Quota.Limit)
+		session, err = client.CreateSession(ctx, f.session)
 	}
-	return nil, err
+	if err != nil {
+		return nil, err
+	}
+	return awaitTurn(ctx, client, session)
 }
 
 func (f runFlags) inSandbox(local string) string {

@@ -24,6 +24,9 @@ func sessionFlags(flags *pflag.FlagSet, request *sdk.SessionRequest) {
 	flags.Int64Var(&request.DiskMiB, "disk", 0, "disk in MiB (default 4096)")
 	flags.Int64Var(&request.Processes, "processes", 0, "processes and threads (default 256)")
 	flags.Int64Var(&request.OutputMiB, "output", 0, "MiB of each command's output kept for re-attaching (default 8)")
+	flags.Var(seconds{&request.QueueSeconds}, "queue", "wait this long for quota or room, in place of failing")
+	flags.StringVar(&request.Pool, "pool", "", "run in the pool with this `name`")
+	flags.Var(pairs{&request.PoolLabels}, "pool-label", "run in a pool with this label (repeatable)")
 	flags.BoolVar(&request.Sandbox.Root, "root", false, "allow root and sudo inside")
 	flags.StringArrayVar(&request.Sandbox.Writable, "writable", nil, "make only this directory writable (repeatable)")
 	flags.VarP(pairs{&request.Env}, "env", "e", "set a variable (repeatable)")
@@ -57,10 +60,14 @@ func (a *app) sessionCommand() *cobra.Command {
 
 func (a *app) sessionNew() *cobra.Command {
 	var request sdk.SessionRequest
+	var detach bool
 	cmd := &cobra.Command{
 		Use: "new", Short: "Create a session and print its ID", Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			session, err := client.CreateSession(ctx, request)
+			if err == nil && !detach {
+				session, err = awaitTurn(ctx, client, session)
+			}
 			if err != nil {
 				return err
 			}
@@ -69,9 +76,25 @@ func (a *app) sessionNew() *cobra.Command {
 		}),
 	}
 	sessionFlags(cmd.Flags(), &request)
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "with --queue, return while the session is still queued")
 	cmd.Flags().Var(seconds{&request.TimeoutSeconds}, "timeout", "end the session after this long (default 15m)")
 	cmd.Flags().Var(seconds{&request.IdleTimeoutSeconds}, "idle-timeout", "end the session after this long unused")
 	return cmd
+}
+
+// awaitTurn takes a session out of the queue again if the wait is interrupted.
+func awaitTurn(ctx context.Context, client *sdk.Client, session *sdk.Session) (*sdk.Session, error) {
+	if session.State != sdk.StateQueued {
+		return session, nil
+	}
+	note("%s is queued: %s", session.ID, session.WaitingFor)
+	started, err := client.AwaitSession(ctx, session)
+	if err != nil {
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		_ = client.DeleteSession(last, session.ID)
+	}
+	return started, err
 }
 
 func (a *app) sessionList() *cobra.Command {
@@ -81,7 +104,7 @@ func (a *app) sessionList() *cobra.Command {
 		Use: "ls", Short: "List live sessions, newest first", Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			if !all && len(filter.States) == 0 {
-				filter.States = []string{sdk.StateStarting, sdk.StateRunning, sdk.StateQuarantined}
+				filter.States = sdk.LiveStates
 			}
 			return printTable(a, client.ListSessions(ctx, filter), "ID\tSTATE\tTEMPLATE\tPOLICY\tCREATED\tENDS\tLABELS", func(s sdk.Session) []any {
 				policy := s.Policy + map[bool]string{true: " (AUDIT MODE)"}[s.AuditMode]

@@ -9,16 +9,30 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"reflect"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/blobs"
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
 // Config is the whole file. docs/configuration.md describes each key.
 type Config struct {
+	DataDir           string                   `yaml:"data_dir"`
+	TLS               TLS                      `yaml:"tls"`
+	Peers             Peers                    `yaml:"peers"`
+	Redis             string                   `yaml:"redis"`
+	S3                blobs.S3Config           `yaml:"s3"`
+	MasterKey         string                   `yaml:"master_key"`
+	Trust             []string                 `yaml:"trust"`
+	MetricsListen     string                   `yaml:"metrics_listen"`
+	Traces            telemetry.Traces         `yaml:"traces"`
+	Log               telemetry.Logs           `yaml:"log"`
+	ShutdownTimeout   time.Duration            `yaml:"shutdown_timeout"`
 	Listen            string                   `yaml:"listen"`
 	DebugListen       string                   `yaml:"debug_listen"`
 	Database          string                   `yaml:"database"`
@@ -40,6 +54,9 @@ type Evidence struct {
 
 // Worker is the part of the file about workers.
 type Worker struct {
+	Name             string        `yaml:"name"`
+	JoinToken        string        `yaml:"join_token"`
+	DrainTimeout     time.Duration `yaml:"drain_timeout"`
 	Containerd       string        `yaml:"containerd"`
 	RuntimeDir       string        `yaml:"runtime_dir"`
 	ServerURL        string        `yaml:"server_url"`
@@ -49,42 +66,51 @@ type Worker struct {
 	MemoryOvercommit float64       `yaml:"memory_overcommit"`
 }
 
-// Load returns the defaults, with the file at path over them if one is named.
+// Load returns the defaults, with the file at path over them if one is named, and the environment over that.
 func Load(path string) (Config, error) {
 	config := Config{
+		Traces:            telemetry.Traces{Ratio: 0.1},
+		ShutdownTimeout:   20 * time.Second,
 		ResultRetention:   24 * time.Hour,
 		UsagePeriod:       time.Hour,
 		IssuerKeyLifetime: 5 * time.Minute,
 		Evidence:          Evidence{Retention: 90 * 24 * time.Hour, MinRetention: 24 * time.Hour},
 		Worker:            Worker{Lease: time.Minute, MaxSessions: 500, MinFreeDiskMiB: 1024, MemoryOvercommit: 8},
 	}
-	if path == "" {
-		return config, nil
+	if path != "" {
+		saved, err := os.ReadFile(path)
+		if err != nil {
+			return config, err
+		} else if err := config.parse(saved); err != nil {
+			return config, fmt.Errorf("%s: %w", path, err)
+		}
 	}
-	saved, err := os.ReadFile(path)
-	if err != nil {
+	if err := override(reflect.ValueOf(&config).Elem(), "BULKHEAD"); err != nil {
 		return config, err
-	}
-	if err := config.parse(saved); err != nil {
-		return config, fmt.Errorf("%s: %w", path, err)
+	} else if err := cmp.Or(config.check(), config.checkCluster()); err != nil {
+		return config, fmt.Errorf("%s: %w", cmp.Or(path, "configuration"), err)
 	}
 	return config, nil
+}
+
+func readable(err error) error {
+	if mistakes, ok := errors.AsType[*yaml.TypeError](err); ok {
+		return errors.New(strings.Join(mistakes.Errors, "; "))
+	}
+	return fmt.Errorf("%w (YAML allows no tabs, no-break spaces or code fences in its structure)", err)
 }
 
 func (c *Config) parse(saved []byte) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(saved))
 	decoder.KnownFields(true)
-	err := decoder.Decode(c)
-	if mistakes, ok := errors.AsType[*yaml.TypeError](err); ok {
-		return errors.New(strings.Join(mistakes.Errors, "; "))
-	} else if err != nil && !errors.Is(err, io.EOF) {
-		return fmt.Errorf("%w (YAML allows no tabs, no-break spaces or code fences in its structure)", err)
+	if err := decoder.Decode(c); err != nil && !errors.Is(err, io.EOF) {
+		return readable(err)
 	}
 	var second any
 	if err := decoder.Decode(&second); second != nil || (err != nil && !errors.Is(err, io.EOF)) {
 		return errors.New("the file holds more than one YAML document")
 	}
-	return c.check()
+	return nil
 }
 
 func (c *Config) check() error {

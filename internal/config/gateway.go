@@ -2,14 +2,12 @@ package config
 
 import (
 	"cmp"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 
@@ -92,18 +90,7 @@ func (g Gateway) Guard() (*addrguard.Guard, error) {
 			guard.PinnedFor[name], err = upstream.Tenants, cmp.Or(err, checkTenants("gateway.upstreams", upstream.Tenants...))
 		}
 	}
-	if err != nil || len(g.Trust) == 0 {
-		return guard, err
-	}
-	if guard.Roots, err = x509.SystemCertPool(); err != nil {
-		return nil, err
-	}
-	for _, path := range g.Trust {
-		if roots, err := os.ReadFile(path); err != nil {
-			return nil, fmt.Errorf("gateway.trust: %w", err)
-		} else if !guard.Roots.AppendCertsFromPEM(roots) {
-			return nil, fmt.Errorf("gateway.trust: %s holds no PEM certificate", path)
-		}
-	}
-	return guard, nil
+	roots, errRoots := Roots("gateway.trust", g.Trust)
+	guard.Roots = roots
+	return guard, cmp.Or(err, errRoots)
 }

@@ -34,7 +34,7 @@ func (d *deployment) welcome(ctx context.Context, earlier Env) error {
 	} else if err != nil {
 		return fmt.Errorf("the first sandbox did not work: %w", err)
 	}
-	fmt.Fprintf(d.Out,
+	fmt.Fprintf(d.out,
 		"\n%s\nBulkhead is serving at %s\nIts keys are in %s\nTo open the console, follow this link once: %s\n\nIn another terminal, try:\n\n  %s run -- %s\n\n",
 		shown, d.url, d.envPath(), d.issuer.Link(), commandName(), firstCommand)
 	return d.publishEnv(env)

@@ -5,7 +5,11 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 )
+
+var failures = telemetry.Counter("job_failures_total", "Rounds of a background job that failed.", "task")
 
 // Run calls job at every interval until ctx ends. A failure is logged when it
 // differs from the one before, so an outage does not flood the log.
@@ -22,7 +26,7 @@ func Run(ctx context.Context, log *slog.Logger, name string, interval time.Durat
 		err := job(ctx)
 		if err == nil || ctx.Err() != nil {
 			lastFailure = ""
-		} else if err.Error() != lastFailure {
+		} else if failures.WithLabelValues(name).Inc(); err.Error() != lastFailure {
 			lastFailure = err.Error()
 			log.Error("cannot "+name, "error", err)
 		}

@@ -21,6 +21,7 @@ var kinds = map[string]kind{
 	sdk.CodePermissionDenied:    {status: http.StatusForbidden},
 	sdk.CodeForbidden:           {status: http.StatusForbidden},
 	sdk.CodeTenantSuspended:     {status: http.StatusForbidden},
+	sdk.CodeWorkerRevoked:       {status: http.StatusForbidden},
 	sdk.CodeKilled:              {status: http.StatusForbidden},
 	sdk.CodeApprovalRequired:    {status: http.StatusForbidden, retryable: true},
 	sdk.CodeNotAssured:          {status: http.StatusForbidden},

@@ -4,7 +4,6 @@ package tunnel
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +12,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/hashicorp/yamux"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
@@ -26,6 +26,12 @@ const (
 	Data    Lane = "data"
 )
 
+// Lanes lists them.
+var Lanes = []Lane{Control, Data}
+
+// MovePath is the call, on either lane, by which a server that is stopping has the worker open it elsewhere.
+const MovePath = "/move"
+
 // Path is where the server accepts tunnels; the lane's name follows it.
 const Path = "/worker/v1/tunnel/"
 
@@ -33,19 +39,6 @@ const Path = "/worker/v1/tunnel/"
 type Tunnel struct {
 	*wire.Client
 	session *yamux.Session
-}
-
-// Dial opens a lane to the server at serverURL.
-func Dial(ctx context.Context, serverURL, token string, lane Lane) (*Tunnel, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	socket, _, err := websocket.Dial(ctx, serverURL+Path+string(lane), &websocket.DialOptions{ //nolint:bodyclose // the library owns the body
-		HTTPHeader: http.Header{"Authorization": {"Bearer " + token}},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("open the %s tunnel: %w", lane, err)
-	}
-	return open(socket, yamux.Client)
 }
 
 // Accept upgrades a request that the caller has authenticated.
@@ -78,14 +71,14 @@ func open(socket *websocket.Conn, role func(io.ReadWriteCloser, *yamux.Config) (
 		}
 		return stream{opened}, nil
 	}
-	return &Tunnel{Client: wire.NewClient(dial), session: session}, nil
+	return &Tunnel{Client: wire.Through(telemetry.Carry{Transport: wire.NewTransport(dial)}, wire.OnePeer), session: session}, nil
 }
 
 // Serve answers the other end's calls until the tunnel breaks or ctx ends.
-func (t *Tunnel) Serve(ctx context.Context, handler http.Handler) {
+func (t *Tunnel) Serve(ctx context.Context, routes *http.ServeMux) {
 	defer t.Close()
 	defer context.AfterFunc(ctx, t.Close)()
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: telemetry.Continue(routes), ReadHeaderTimeout: time.Minute}
 	_ = server.Serve(t.session)
 	_ = server.Close()
 }

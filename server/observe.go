@@ -1,0 +1,54 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/felixge/httpsnoop"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
+)
+
+var (
+	requests     = telemetry.Counter("api_requests_total", "API calls that have been answered.", "operation", "status")
+	requestTimes = telemetry.Timer("api_request_seconds", "How long they took. A stream's is its whole length.", "operation")
+)
+
+type operationKey struct{}
+
+// observe counts and traces a call by its operation's ID. Its path and query are a tenant's data.
+func observe(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+	ctx, span := telemetry.Begin(r)
+	defer span.End()
+	operation := "none" // it was refused at the door, or has no route
+	answer := httpsnoop.CaptureMetrics(serve, w, r.WithContext(context.WithValue(ctx, operationKey{}, &operation)))
+	requests.WithLabelValues(operation, strconv.Itoa(answer.Code)).Inc()
+	requestTimes.WithLabelValues(operation).Observe(answer.Duration.Seconds())
+	span.SetName(operation)
+	span.SetAttributes(attribute.Int("http.response.status_code", answer.Code))
+	if answer.Code >= http.StatusInternalServerError {
+		span.SetStatus(codes.Error, "")
+	}
+}
+
+func nameOperation(c huma.Context, next func(huma.Context)) {
+	if operation, ok := c.Context().Value(operationKey{}).(*string); ok {
+		*operation = c.Operation().OperationID
+	}
+	next(c)
+}
+
+// Ready needs only the database: without Redis or S3, most calls still work, kills among them.
+func (s *Server) Ready(ctx context.Context) error {
+	if s.Stopping.Load() {
+		return errors.New("the server is stopping")
+	} else if s.Tenants.DB.Ping(ctx) != nil {
+		return errors.New("the database is out of reach")
+	}
+	return nil
+}
