@@ -86,10 +86,14 @@ func (a approval) View() (string, sdk.Approval) {
 	}
 }
 
+func (s *Service) urlOf(a *approval) string {
+	return s.Tenants.URL + "/console/" + a.TenantID + "/approvals/" + a.ID
+}
+
 // show opens as much of the action as was read.
 func (s *Service) show(tx *store.Tx, a *approval) (*sdk.Approval, error) {
 	shown := store.ItemOf(a)
-	shown.URL = s.Tenants.URL + "/console/" + a.TenantID + "/approvals/" + a.ID
+	shown.URL = s.urlOf(a)
 	key, err := s.Tenants.Key(tx)
 	for label, sealed := range map[string][]byte{"action": a.SealedAction, "detail": a.SealedDetail} {
 		if opened, failed := key.Open(a.ID+label, sealed); opened != nil || failed != nil {

@@ -144,7 +144,12 @@ func (s *Service) grant(tx *store.Tx, a *approval) (err error) {
 		a.close(sdk.ApprovalConsumed, "")
 		return s.Excepted(tx, a.ID)
 	}
-	a.State, a.ExpiresAt = sdk.ApprovalApproved, store.Now().Add(releaseWindow)
+	// A proposal comes again with a pipeline's next run, so it keeps its own deadline if that is later.
+	proposal := a.Kind == policy.StepWiden && slices.ContainsFunc(a.Gates, func(gate sdk.Gate) bool { return gate.Widens })
+	if window := store.Now().Add(releaseWindow); !proposal || window.After(a.ExpiresAt) {
+		a.ExpiresAt = window
+	}
+	a.State = sdk.ApprovalApproved
 	if !slices.ContainsFunc(a.Votes, func(vote sdk.Vote) bool { return vote.Grant != sdk.GrantStanding }) {
 		var footing Footing
 		footing, err = s.Footing(tx, a.SessionID)

@@ -21,7 +21,7 @@ func (s *Service) Pass(tx *store.Tx, caller *tenants.Caller, step tenants.Step) 
 // Otherwise tx is given up for one that asks people. It comes before any lock but the tenant's.
 func (s *Service) PassIn(tx *store.Tx, caller *tenants.Caller, subject Subject, step tenants.Step) error {
 	stack, err := compiled.Stack(step.Layers)
-	w := &Wanted{Subject: subject, Kind: step.Kind, Holds: policy.HoldsOn(stack, step.Act), Asker: caller, Action: step.Action, Body: step.Body}
+	w := &Wanted{Subject: subject, Kind: step.Kind, Holds: append(policy.HoldsOn(stack, step.Act), step.Holds...), Asker: caller, Action: step.Action, Body: step.Body}
 	if err != nil || w.Holds == nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func (s *Service) PassIn(tx *store.Tx, caller *tenants.Caller, subject Subject, 
 		if a.ClosedAt != nil {
 			held = problem.New(sdk.CodeApprovalDenied, "%s is %s: %s", a.ID, a.State, cmp.Or(a.Message, "no reason was given"))
 		}
-		held.ApprovalID = a.ID
+		held.ApprovalID, held.ApprovalURL = a.ID, s.urlOf(a)
 		return held, nil
 	})
 }

@@ -52,10 +52,7 @@ func (s *Service) checkWebhook(tenantID string, request sdk.WebhookRequest) erro
 
 // CreateWebhook returns a webhook with its secret.
 func (s *Service) CreateWebhook(ctx context.Context, caller *tenants.Caller, request sdk.WebhookRequest, idempotencyKey string) (*sdk.Webhook, error) {
-	request.Sends = cmp.Or(request.Sends, sdk.SendsRecords)
-	if request.Sends == sdk.SendsSlack && len(request.Types) == 0 {
-		request.Types = []string{"approval.request", "kill.create"}
-	}
+	request = request.WithDefaults()
 	if err := cmp.Or(caller.Require(sdk.ActionEvidenceManage), s.checkWebhook(caller.TenantID, request)); err != nil {
 		return nil, err
 	} else if err := s.log.Flush(ctx, caller.TenantID); err != nil {

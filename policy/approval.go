@@ -81,6 +81,14 @@ func (s Stack) development() bool {
 // Question is the hold on a free-form question, which grants nothing.
 var Question = Approval{}.hold("question", "", true)
 
+// Proposal is the hold on a change that takes an owner, and that someone else has asked for.
+// It waits as long as a gate can, since whoever asked is seldom still there.
+func Proposal(development bool) Hold {
+	hold := Approval{TimeoutSeconds: maxTimeout}.hold("proposal", "", development)
+	hold.Widens = true
+	return hold
+}
+
 // Asked turns a denial that is Askable into a gate, for an agent that has asked for the access.
 func (d Decision) Asked(stack Stack) Decision {
 	exception := Approval{}.hold("access", "", stack.development())

@@ -22,7 +22,13 @@ type Fault struct {
 	Message string `json:"message"`
 }
 
-func (f Fault) String() string { return fmt.Sprintf("%s:%d: %s", f.File, f.Line, f.Message) }
+// String leaves out the line of a fault in the file as a whole.
+func (f Fault) String() string {
+	if f.Line == 0 {
+		return f.File + ": " + f.Message
+	}
+	return fmt.Sprintf("%s:%d: %s", f.File, f.Line, f.Message)
+}
 
 // Faults is the error for a file that cannot be used.
 type Faults []Fault

@@ -3,8 +3,10 @@ package sdk
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"iter"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -25,6 +27,14 @@ type Policy struct {
 type Rollout struct {
 	Applied bool     `json:"applied" doc:"Whether the worker of every session concerned has confirmed it, open connections included"`
 	Pending []string `json:"pending,omitempty" doc:"Up to 100 of the sessions that have not. A worker that cannot be reached stops their egress when its lease ends."`
+}
+
+// Err makes a change that is not yet enforced a failure, so that no script takes it for done.
+func (r *Rollout) Err() error {
+	if r.Applied {
+		return nil
+	}
+	return fmt.Errorf("the change is saved, but the workers of these sessions have not confirmed it: %s", strings.Join(r.Pending, ", "))
 }
 
 // PolicyCheck is what saving a document would mean.
@@ -57,6 +67,23 @@ func document(method, path string, source []byte) request {
 // PutPolicy saves a revision, and waits up to ten seconds for running sessions to enforce it.
 func (c *Client) PutPolicy(ctx context.Context, name string, source []byte) (*Policy, error) {
 	return call[Policy](ctx, c, document(http.MethodPut, route("/policies/%s", name), source))
+}
+
+// ProposePolicy is PutPolicy, except that a widening by anyone but an owner, or a change
+// outside a service account's tier, is held for an owner's approval.
+func (c *Client) ProposePolicy(ctx context.Context, name string, source []byte) (*Policy, error) {
+	return call[Policy](ctx, c, proposal(route("/policies/%s", name), source))
+}
+
+// ProposeCeiling is PutCeiling, except that any change by anyone but an owner is held for an owner's approval.
+func (c *Client) ProposeCeiling(ctx context.Context, source []byte) (*Policy, error) {
+	return call[Policy](ctx, c, proposal(route("/ceilings/tenant"), source))
+}
+
+func proposal(path string, source []byte) request {
+	r := document(http.MethodPut, path, source)
+	r.query = params("propose", "true")
+	return r
 }
 
 // CheckPolicy lints a document against the tenant's secrets, and compares it with the current revision.

@@ -59,6 +59,7 @@ type Problem struct {
 	Field             string       `json:"field,omitempty" doc:"The input at fault"`
 	EndReason         string       `json:"end_reason,omitempty" doc:"Why the session ended, with session_ended"`
 	ApprovalID        string       `json:"approval_id,omitempty" doc:"With approval_required, make the same call again once this is approved"`
+	ApprovalURL       string       `json:"approval_url,omitempty" doc:"Where a person decides it"`
 	Quota             *QuotaExcess `json:"quota,omitempty"`
 	RetryAfterSeconds int64        `json:"retry_after_seconds,omitempty" doc:"As the Retry-After header"`
 }

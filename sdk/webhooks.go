@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -19,6 +20,14 @@ type WebhookRequest struct {
 	URL   string   `json:"url" maxLength:"2048"`
 	Sends string   `json:"sends,omitempty" enum:"records,ocsf,checkpoints,slack" doc:"Default: records"`
 	Types []string `json:"types,omitempty" maxItems:"32" doc:"Types of record, or families. Default: all, or for slack, approval.request and kill.create"`
+}
+
+// WithDefaults fills in what was left out, as the server does.
+func (w WebhookRequest) WithDefaults() WebhookRequest {
+	if w.Sends = cmp.Or(w.Sends, SendsRecords); w.Sends == SendsSlack && len(w.Types) == 0 {
+		w.Types = []string{"approval.request", "kill.create"}
+	}
+	return w
 }
 
 // Webhook delivers evidence in order and at least once, signed as Standard Webhooks.

@@ -20,6 +20,18 @@ type Named struct {
 	Name string `path:"name" maxLength:"160"`
 }
 
+// Proposed is the option of a save that may take an owner.
+type Proposed struct {
+	Propose bool `query:"propose" doc:"Unless the caller is an owner, hold a widening, or any change to the ceiling or outside the account's tier, for an owner's approval. Needs policies:write."`
+}
+
+func (p Proposed) by(caller *tenants.Caller) *tenants.Caller {
+	if p.Propose {
+		return caller.Proposing()
+	}
+	return caller
+}
+
 // documentRoute adds a call whose body is a policy or a limit, as its author saved it.
 func documentRoute[In, Out any](s *Server, r route, serve func(context.Context, *tenants.Caller, *In, []byte) (*Out, error)) {
 	r.takes, r.gives = binary(yamlType), content[Out](s, "application/json")
@@ -55,8 +67,11 @@ const waitsForWorkers = "Waits up to 10 seconds for workers to enforce it; the r
 
 func (s *Server) policyRoutes() {
 	documentRoute(s, route{pattern: "PUT /v1/policies/{name}", id: "put-policy", summary: "Save a revision of a policy", description: waitsForWorkers},
-		func(ctx context.Context, caller *tenants.Caller, in *Named, source []byte) (*sdk.Policy, error) {
-			return s.Sessions.PutPolicy(ctx, caller, in.Name, source)
+		func(ctx context.Context, caller *tenants.Caller, in *struct {
+			Named
+			Proposed
+		}, source []byte) (*sdk.Policy, error) {
+			return s.Sessions.PutPolicy(ctx, in.by(caller), in.Name, source)
 		})
 	documentRoute(s, route{pattern: "POST /v1/policies/{name}/check", id: "check-policy", summary: "Lint a document, and compare it with the current revision"},
 		func(ctx context.Context, caller *tenants.Caller, in *Named, source []byte) (*sdk.PolicyCheck, error) {
@@ -85,8 +100,8 @@ func (s *Server) policyRoutes() {
 func (s *Server) limitRoutes() {
 	listRoute(s, route{pattern: "GET /v1/ceilings", id: "list-ceilings", summary: "List the tenant's own ceiling and the operator's"}, s.Tenants.ListCeilings)
 	documentRoute(s, route{pattern: "PUT /v1/ceilings/tenant", id: "put-ceiling", summary: "Limit all of the tenant's sessions", description: waitsForWorkers},
-		func(ctx context.Context, caller *tenants.Caller, _ *struct{}, source []byte) (*sdk.Policy, error) {
-			return s.Sessions.PutCeiling(ctx, caller, source)
+		func(ctx context.Context, caller *tenants.Caller, in *Proposed, source []byte) (*sdk.Policy, error) {
+			return s.Sessions.PutCeiling(ctx, in.by(caller), source)
 		})
 	documentRoute(s, route{pattern: "PUT /v1/tenants/{id}/ceiling", id: "put-tenant-ceiling", summary: "Limit a tenant's sessions, as an operator", description: waitsForWorkers},
 		func(ctx context.Context, caller *tenants.Caller, in *Resource, source []byte) (*sdk.Policy, error) {

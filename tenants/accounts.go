@@ -42,6 +42,14 @@ func newAccount(name string, settings sdk.AccountSettings) *serviceAccount {
 	return account
 }
 
+// WithDefaults fills in what a new service account gets for the settings that are left out.
+func WithDefaults(settings sdk.AccountSettings) sdk.AccountSettings {
+	return newAccount("", settings).Settings
+}
+
+// CheckAccountName says what is wrong with a service account's name.
+func CheckAccountName(name string) error { return checkName("name", name) }
+
 func (a *serviceAccount) apply(change sdk.AccountSettings) {
 	a.Settings.OwnerID, a.Settings.Tier = cmp.Or(change.OwnerID, a.Settings.OwnerID), cmp.Or(change.Tier, a.Settings.Tier)
 	for list, changed := range map[*[]string][]string{

@@ -87,6 +87,16 @@ type Caller struct {
 	glassID string
 	// quotas are those that count this caller's requests.
 	quotas []Applied
+	// proposes is set if what takes an owner is to be put before one, instead of refused.
+	proposes bool
+}
+
+// Proposing returns the caller as one whose widenings, and changes to the ceiling or in another
+// tier, wait for an owner's approval. An owner has nobody to ask.
+func (c *Caller) Proposing() *Caller {
+	proposer := *c
+	proposer.proposes = !c.Can(sdk.ActionAccessWrite)
+	return &proposer
 }
 
 // Scope is the caller's view of the database.

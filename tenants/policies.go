@@ -78,6 +78,12 @@ func widens(before, after *policy.Policy) bool {
 // policies may narrow one. Widening takes an owner outside the development tier,
 // and with a secret that nobody has bound the caller to.
 func (c *Caller) mayGrant(name string, before, after *policy.Policy) error {
+	if c.proposes { // publish puts all but the name before an owner
+		if c.Binding == nil {
+			return nil
+		}
+		return c.Binding.RequirePolicy(name, c.Binding.Tier)
+	}
 	needsOwner := c.Require(sdk.ActionAccessWrite) != nil && widens(before, after)
 	for _, p := range []*policy.Policy{before, after} {
 		if p == nil {
@@ -131,9 +137,12 @@ func (s *Service) publish(tx *store.Tx, caller *Caller, name, affected string, p
 	}
 	wider := widens(before, parsed.Policy) && (before != nil || !parsed.limit)
 	if wider && name != OperatorCeiling {
-		if err := s.passWidening(tx, caller, saved); err != nil {
-			return nil, err
-		}
+		err = s.passWidening(tx, caller, saved)
+	} else if caller.proposes && (parsed.limit || caller.Binding.RequirePolicy(name, saved.Tier) != nil) {
+		err = s.passNarrowing(tx, caller, saved)
+	}
+	if err != nil {
+		return nil, err
 	}
 	deed := caller.Deed("policy.put", map[string]any{"digest": saved.Digest, "widens": wider, "document": json.RawMessage(saved.Canonical)})
 	if deed.Policy = Label(name, saved.Number); wider {
@@ -191,11 +200,15 @@ func (s *Service) DeletePolicy(ctx context.Context, caller *Caller, name string)
 
 // PutCeiling sets the tenant's own limit on all of its sessions.
 func (s *Service) PutCeiling(ctx context.Context, caller *Caller, source []byte) (saved *sdk.Policy, err error) {
+	action := sdk.ActionAccessWrite
+	if caller.proposes {
+		action = sdk.ActionPoliciesWrite
+	}
 	parsed, err := ParseLimit("ceiling", source)
-	if err := cmp.Or(caller.Require(sdk.ActionAccessWrite), err); err != nil {
+	if err := cmp.Or(caller.Require(action), err); err != nil {
 		return nil, err
 	}
-	err = s.administer(ctx, caller, sdk.ActionAccessWrite, func(tx *store.Tx) (err error) {
+	err = s.administer(ctx, caller, action, func(tx *store.Tx) (err error) {
 		saved, err = s.publish(tx, caller, TenantCeiling, "", parsed)
 		return err
 	})

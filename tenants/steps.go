@@ -14,6 +14,8 @@ type Step struct {
 	policy.Act
 	// Layers are those whose gates count.
 	Layers []wire.Layer
+	// Holds apply whatever the layers say.
+	Holds []policy.Hold
 	// Action and Body are what the approver sees. With Hidden, they are all that the approval binds.
 	Action sdk.Action
 	Body   []byte
@@ -32,7 +34,7 @@ func CeilingLayers(tx *store.Tx) (layers []wire.Layer, _ error) {
 // passWidening goes by the revision that saved has just replaced, even a deleted one,
 // so a gate cannot be removed without passing it.
 func (s *Service) passWidening(tx *store.Tx, caller *Caller, saved *Revision) error {
-	previous, errPrevious := store.Maybe[Revision](tx, named(saved.Name), store.Where("number = ?", saved.Number-1))
+	previous, errPrevious := replacedBy(tx, saved)
 	ceilings, err := Ceilings(tx)
 	if err := cmp.Or(errPrevious, err); err != nil {
 		return err
@@ -50,8 +52,30 @@ func (s *Service) passWidening(tx *store.Tx, caller *Caller, saved *Revision) er
 	if err != nil {
 		return err
 	}
-	step.Layers = layers
+	if step.Layers = layers; caller.proposes {
+		development := !saved.IsLimit && saved.Tier == policy.TierDevelopment && cmp.Or(previous, saved).Tier == policy.TierDevelopment
+		step.Holds = []policy.Hold{policy.Proposal(development)}
+	}
 	return s.Pass(tx, caller, step)
+}
+
+// noCeiling is what a first ceiling is compared with.
+var noCeiling = Revision{Name: TenantCeiling, IsLimit: true, Canonical: "{}"}
+
+// passNarrowing holds a proposal that widens nothing, but can stop work that is not the caller's:
+// the ceiling, or a policy of another tier.
+func (s *Service) passNarrowing(tx *store.Tx, caller *Caller, saved *Revision) error {
+	previous, errPrevious := replacedBy(tx, saved)
+	step, err := Widening("save "+Label(saved.Name, saved.Number), cmp.Or(previous, &noCeiling), saved)
+	if err := cmp.Or(errPrevious, err); err != nil {
+		return err
+	}
+	step.Holds = []policy.Hold{policy.Proposal(false)}
+	return s.Pass(tx, caller, step)
+}
+
+func replacedBy(tx *store.Tx, saved *Revision) (*Revision, error) {
+	return store.Maybe[Revision](tx, named(saved.Name), store.Where("number = ?", saved.Number-1))
 }
 
 // Widening describes the move from one revision, which may be nil, to another.

@@ -104,22 +104,14 @@ func (a *app) showSaved(saved *sdk.Policy, err error) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(a.print(saved, fmt.Sprintf("%s@%d %s", saved.Name, saved.Revision, saved.Digest)), unapplied(saved.Rollout))
+	return cmp.Or(a.print(saved, fmt.Sprintf("%s@%d %s", saved.Name, saved.Revision, saved.Digest)), saved.Rollout.Err())
 }
 
 func (a *app) showRollout(rollout *sdk.Rollout, err error) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(a.print(rollout), unapplied(rollout))
-}
-
-// unapplied makes a change that is not yet enforced a failure, so that no script takes it for done.
-func unapplied(rollout *sdk.Rollout) error {
-	if rollout.Applied {
-		return nil
-	}
-	return fmt.Errorf("the change is saved, but the workers of these sessions have not confirmed it: %s", strings.Join(rollout.Pending, ", "))
+	return cmp.Or(a.print(rollout), rollout.Err())
 }
 
 func (a *app) ceilingCommand() *cobra.Command {

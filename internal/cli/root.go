@@ -100,7 +100,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	section("Sandboxes", a.runCommand(), a.sessionCommand(), a.execCommand(), a.shellCommand(),
 		a.copyCommand(), a.processCommand(), a.fileCommand())
-	section("Egress", a.policyCommand(), a.secretCommand())
+	section("Egress", a.policyCommand(), a.secretCommand(), a.applyCommand())
 	section("Oversight", a.approvalsCommand(), a.killCommand(), a.assureCommand())
 	section("Evidence", a.logsCommand(), a.replayCommand(), a.evidenceCommand(), a.findingCommand(), a.artifactCommand(), a.webhookCommand())
 	section("Tasks and usage", a.taskCommand(), a.tokenCommand(), a.quotaCommand(), a.usageCommand())

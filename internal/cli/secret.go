@@ -32,7 +32,7 @@ func (a *app) secretCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cmp.Or(a.printFields(saved), unapplied(saved.Rollout))
+			return cmp.Or(a.printFields(saved), saved.Rollout.Err())
 		}),
 	}
 	set.Flags().StringSliceVar(&request.Hosts, "host", nil, "a host, or *.name, that it may be sent to (repeatable)")

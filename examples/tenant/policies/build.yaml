@@ -1,0 +1,5 @@
+version: 1
+tier: development
+rules:
+  - preset: pip
+  - preset: npm

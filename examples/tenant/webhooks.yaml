@@ -1,0 +1,3 @@
+- url: https://siem.example.com/hook
+  sends: ocsf
+  types: [finding, kill]
