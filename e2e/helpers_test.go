@@ -6,11 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -236,44 +234,7 @@ func (c cli) ok(t *testing.T, args ...string) string {
 	return strings.TrimSpace(result.stdout)
 }
 
-// traces lists whatever on this machine belongs to a deployment's sandboxes whose
-// IDs begin with prefix: processes, mounts, namespaces, cgroups and files.
-func traces(dev *devproc.Dev, prefix string) (found []string) {
-	layout := dev.Layout()
-	instance := filepath.Base(layout.Run)
-	belongs := func(text string) bool { return strings.Contains(text, prefix) && strings.Contains(text, instance) }
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	for _, process := range processes {
-		line, _ := os.ReadFile(process + "/cmdline")
-		cgroups, _ := os.ReadFile(process + "/cgroup")
-		if belongs(string(line)) || belongs(string(cgroups)) {
-			found = append(found, fmt.Sprintf("process %s %.100q", process, line))
-		}
-	}
-	mounts, _ := os.ReadFile("/proc/self/mountinfo")
-	for line := range strings.Lines(string(mounts)) {
-		if belongs(line) {
-			found = append(found, "mount "+strings.Fields(line)[4])
-		}
-	}
-	for _, pattern := range []string{"/sys/fs/cgroup/*/%s/%s*", "/sys/fs/cgroup/%s/%s*"} {
-		cgroups, _ := filepath.Glob(fmt.Sprintf(pattern, layout.Name, prefix))
-		found = append(found, cgroups...)
-	}
-	for _, dir := range []string{layout.Run, layout.Data} {
-		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
-			named := strings.HasPrefix(filepath.Base(path), prefix)
-			if named {
-				found = append(found, path)
-			}
-			if entry != nil && entry.IsDir() && (named || entry.Name() == "snapshots") {
-				return filepath.SkipDir
-			}
-			return nil
-		})
-	}
-	return found
-}
+func traces(dev *devproc.Dev, prefix string) []string { return devproc.Traces(dev.Layout(), prefix) }
 
 const anySession = "ses_"
 

@@ -46,11 +46,12 @@ func (l *Log) runSequencer(ctx context.Context) {
 	// resting holds the tenants whose last turn failed, so that they delay no other.
 	resting := map[string]time.Time{}
 	const rest = 5 * time.Second
+	var took time.Duration
 	for backlog := false; ctx.Err() == nil; {
 		if !backlog {
 			select {
 			case <-l.wake:
-				time.Sleep(gather)
+				time.Sleep(min(max(gather, 2*took), 10*gather)) // the more tenants are busy, the dearer a round
 			case <-time.After(rest): // for what a crash or another server left
 			case <-ctx.Done():
 			}
@@ -60,6 +61,7 @@ func (l *Log) runSequencer(ctx context.Context) {
 		})
 		maps.DeleteFunc(resting, func(_ string, since time.Time) bool { return time.Since(since) > rest })
 		backlog = false
+		began := time.Now()
 		for _, tenantID := range slices.DeleteFunc(waiting, func(id string) bool { return !resting[id].IsZero() }) {
 			more, err := l.takeTurn(ctx, tenantID)
 			if backlog = backlog || more; err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrNotFound) {
@@ -67,6 +69,7 @@ func (l *Log) runSequencer(ctx context.Context) {
 				resting[tenantID] = time.Now()
 			}
 		}
+		took = time.Since(began)
 	}
 }
 
@@ -149,15 +152,16 @@ const recordColumns = "position, logged, happened, type, source, outcome, sessio
 
 // add gives entries their places, and writes them.
 func (t *turn) add(entries []entry) error {
+	if err := t.loadTallies(entries); err != nil {
+		return err
+	}
 	rows := make([][]any, len(entries))
 	for i := range entries {
 		e := &entries[i]
 		e.index = t.frontier.Size
-		sequence, err := t.count(e)
-		leaf := proof.Leaf(e.index, sequence, e.kind == sdk.RecordSessionSeal, e.fields)
-		if err == nil {
-			t.hashes, err = t.frontier.Push(0, tlog.RecordHash(leaf), t.hashes)
-		}
+		leaf := proof.Leaf(e.index, t.count(e), e.kind == sdk.RecordSessionSeal, e.fields)
+		var err error
+		t.hashes, err = t.frontier.Push(0, tlog.RecordHash(leaf), t.hashes)
 		if err == nil && e.blobID != "" {
 			_, err = store.Change[blob](t.tx, store.Set{"position": e.index}, store.ByID(e.blobID))
 		}

@@ -3,6 +3,7 @@ package evidence
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/store"
 )
@@ -28,19 +29,40 @@ func (h *head) tally(id string) (*tally, error) {
 	if stored == nil {
 		return &tally{ID: id}, err
 	}
+	return h.checked(stored), nil
+}
+
+func (h *head) checked(stored *tally) *tally {
 	mark, _ := h.key.Open(stored.label(), stored.SealedCount)
 	stored.altered = len(mark) == 0
-	return stored, nil
+	return stored
+}
+
+// loadTallies reads those that the entries count in, together.
+func (t *turn) loadTallies(entries []entry) error {
+	var wanted []string
+	for i := range entries {
+		for _, id := range []string{entries[i].taskID, entries[i].sessionID} {
+			if id != "" && t.tallies[id] == nil {
+				wanted, t.tallies[id] = append(wanted, id), &tally{ID: id}
+			}
+		}
+	}
+	for some := range slices.Chunk(wanted, 100) {
+		stored, err := store.List[tally](t.tx, store.Where("id IN ?", some))
+		if err != nil {
+			return err
+		}
+		for i := range stored {
+			t.tallies[stored[i].ID] = t.checked(&stored[i])
+		}
+	}
+	return nil
 }
 
 // count counts a record, and returns its place among its session's, or 0.
-func (t *turn) count(e *entry) (sequence int64, err error) {
+func (t *turn) count(e *entry) (sequence int64) {
 	for _, id := range []string{e.taskID, e.sessionID} {
-		if id != "" && t.tallies[id] == nil {
-			if t.tallies[id], err = t.tally(id); err != nil {
-				return 0, err
-			}
-		}
 		if id != "" {
 			t.tallies[id].Records++
 		}
@@ -48,16 +70,21 @@ func (t *turn) count(e *entry) (sequence int64, err error) {
 	if own := t.tallies[e.sessionID]; own != nil {
 		sequence, own.Image, own.Policy = own.Records, cmp.Or(own.Image, e.image), cmp.Or(own.Policy, e.policy)
 	}
-	return sequence, nil
+	return sequence
 }
 
 func (t *turn) storeTallies() (err error) {
+	var fresh [][]any
 	for _, own := range t.tallies {
+		isNew := own.SealedCount == nil && !own.altered
 		if own.SealedCount = nil; !own.altered {
 			own.SealedCount = t.key.Seal(own.label(), []byte{1})
 		}
-		err = cmp.Or(err, store.Upsert(t.tx, own,
-			store.Set{"records": own.Records, "sealed_count": own.SealedCount, "image": own.Image, "policy": own.Policy}))
+		if isNew {
+			fresh = append(fresh, []any{own.ID, own.Records, own.SealedCount, own.Image, own.Policy})
+		} else {
+			err = cmp.Or(err, store.Write(t.tx, own, "records", "sealed_count", "image", "policy"))
+		}
 	}
-	return err
+	return cmp.Or(err, store.InsertMany[tally](t.tx, "id, records, sealed_count, image, policy", fresh))
 }

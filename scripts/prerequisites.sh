@@ -21,6 +21,7 @@ if [ "$1" = test ]; then
   [ -x /usr/sbin/runc ] || need runc runc
   need redis-server redis-server
   need ip iproute2
+  need mkfs.ext4 e2fsprogs
   need node nodejs
   need npm npm
   have chromium-browser || have google-chrome || need chromium chromium

@@ -9,6 +9,9 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
+// beyondLifecycle is what a sync, which reads every live session six times a lease, has no use for.
+var beyondLifecycle = store.Without("limits, sandbox, labels, secrets, need, image, template, policy, tier, purpose, customer, task_id, identity_id, created_at, admitted_at, metered_until")
+
 // Sync renews a worker's lease, takes in what it reports, and returns all that
 // it should hold. What it says of other workers' sessions is ignored.
 func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRequest) (wire.SyncReply, error) {
@@ -22,7 +25,7 @@ func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRe
 		}
 		reply.HaltLatched = true
 	}
-	held, err := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID))
+	held, err := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID), beyondLifecycle)
 	if err != nil {
 		return reply, err
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/migrations"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/store/storetest"
@@ -203,4 +205,32 @@ func TestEveryTenantTableHasRowLevelSecurity(t *testing.T) {
 
 	_, err = store.Open(t.Context(), strings.Replace(url, "bulkhead@", "admin@", 1))
 	assert.ErrorContains(t, err, "superuser")
+}
+
+func TestServersThatStartTogetherMigrateOnce(t *testing.T) {
+	url := storetest.Postgres(t)
+	var starts sync.WaitGroup
+	for range 4 {
+		starts.Go(func() {
+			if db, err := store.Open(t.Context(), url); assert.NoError(t, err) {
+				assert.NoError(t, db.Close())
+			}
+		})
+	}
+	starts.Wait()
+	assert.Len(t, column(t, "pgx", url, "SELECT version_id FROM goose_db_version WHERE version_id > 0"), int(migrations.Latest()))
+	column(t, "pgx", url, "INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, TRUE) RETURNING id")
+	_, err := store.Open(t.Context(), url)
+	assert.ErrorContains(t, err, "upgrade bulkhead")
+}
+
+func TestABackupHasEveryTableAfterThoseItRefersTo(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "test.db")
+	storetest.Open(t, file)
+	tables := migrations.Tables()
+	assert.ElementsMatch(t, tables, column(t, "sqlite", file, "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'goose%' AND name NOT LIKE 'sqlite%'"))
+	for _, pair := range column(t, "sqlite", file, `SELECT m.name || ' ' || k."table" FROM sqlite_master m, pragma_foreign_key_list(m.name) k`) {
+		child, parent, _ := strings.Cut(pair, " ")
+		assert.True(t, slices.Index(tables, parent) < slices.Index(tables, child) || (parent == child && migrations.ParentsFirst[child] != ""), pair)
+	}
 }

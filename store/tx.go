@@ -125,6 +125,10 @@ func View[Result any](ctx context.Context, db *DB, scope Scope, work func(*Tx) (
 	return result, err
 }
 
+// prelude binds a transaction on Postgres. It also rules out table scans: a plan that is
+// made while a table is small stays in use, and a burst outgrows it before statistics catch up.
+const prelude = "SELECT set_config('bulkhead.tenant', ?, true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"
+
 func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work func(*Tx) error) error {
 	if scope == (Scope{}) || scope.tenantID == "*" {
 		return errors.New("a transaction needs a tenant")
@@ -141,7 +145,7 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 	var committed []func()
 	err = handle.WithContext(ctx).Transaction(func(begun *gorm.DB) error {
 		if db.postgres {
-			if err := begun.Exec("SELECT set_config('bulkhead.tenant', ?, true)", cmp.Or(scope.tenantID, "*")).Error; err != nil {
+			if err := begun.Exec(prelude, cmp.Or(scope.tenantID, "*")).Error; err != nil {
 				return err
 			}
 		}

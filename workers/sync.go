@@ -173,5 +173,5 @@ func (l *lease) renew(until time.Time, changed func()) {
 		go changed()
 	}
 	l.until = until
-	l.expiry = time.AfterFunc(time.Until(until), changed)
+	l.expiry = time.AfterFunc(time.Until(until), func() { leaseLosses.Inc(); changed() })
 }

@@ -9,6 +9,7 @@ import (
 
 var (
 	decisions      = telemetry.Counter("gateway_records_total", "What the gateways have decided and seen.", "type", "outcome")
+	leaseLosses    = telemetry.Counter("worker_lease_losses_total", "Times that its lease ran out.").WithLabelValues()
 	sandboxesGauge = telemetry.NewGauge("worker_sandboxes", "Sandboxes on this worker.")
 	leaseGauge     = telemetry.NewGauge("worker_lease_held", "Whether this worker holds its lease. Without it, its sandboxes are frozen.")
 	diskGauge      = telemetry.NewGauge("worker_free_disk_bytes", "Free space for sandboxes' files and evidence.")

@@ -1,8 +1,11 @@
 package config
 
 import (
+	"bytes"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -56,4 +59,53 @@ func TestMistakesAreNamed(t *testing.T) {
 		assert.Regexp(t, "config.yaml: .*"+mentions, err.Error())
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestTheEnvironmentOverridesTheFile(t *testing.T) {
+	secret := filepath.Join(t.TempDir(), "secret")
+	require.NoError(t, os.WriteFile(secret, []byte("\ufeff#not: {yaml\r\n"), 0o600))
+	for name, value := range map[string]string{
+		"WORKER_LEASE": "5s", "S3_SECRET_ACCESS_KEY_FILE": secret, "TRUST": "a.pem, b.pem", "LOG_LEVEL": "debug", "LISTEN": "",
+		"GATEWAY_UPSTREAMS": `{"b.test:443": "127.0.0.1:2"}`, "PORT": "tcp://10.0.0.1:7700",
+	} {
+		t.Setenv("BULKHEAD_"+name, value)
+	}
+	got, err := load(t, "listen: 127.0.0.1:9\nworker: {lease: 30s, max_sessions: 3}\ngateway: {upstreams: {'a.test:443': '127.0.0.1:1'}}")
+	require.NoError(t, err)
+	assert.Equal(t,
+		[]any{"127.0.0.1:9", 5 * time.Second, int64(3), "#not: {yaml", []string{"a.pem", "b.pem"}, slog.LevelDebug, map[string]Upstream{"b.test:443": {Address: "127.0.0.1:2"}}},
+		[]any{got.Listen, got.Worker.Lease, got.Worker.MaxSessions, got.S3.SecretAccessKey, got.Trust, got.Log.Level, got.Gateway.Upstreams})
+	assert.ErrorContains(t, got.Gateway.RequireNamedTenants(), "must name its tenants")
+}
+
+func TestMistakesInTheEnvironmentAreNamedWithoutTheirSecret(t *testing.T) {
+	for variable, mentions := range map[string]string{
+		"WORKER_LEASE=soon": "BULKHEAD_WORKER_LEASE", "WORKER_LEASE=1s": "at least 2s", "DATABASE_FILE=/absent": "BULKHEAD_DATABASE_FILE", "MASTER_KEY_FILE=/dev/null": "is empty",
+		"MASTER_KEY=hunter2": "32 bytes in base64", "DATABASE=mysql://a:hunter2@b": "postgres://", "PEERS_LISTEN=:7701": "master_key", "TLS_KEY=k": "go together",
+		"WORKER_SERVER_URL=https://a.test,http://10.0.0.1": "must be https", "WORKER_SERVER_URL=https://a:hunter2@a.test": "must be a URL",
+	} {
+		t.Run(mentions, func(t *testing.T) {
+			name, value, _ := strings.Cut(variable, "=")
+			t.Setenv("BULKHEAD_"+name, value)
+			_, err := Load("")
+			require.ErrorContains(t, err, mentions)
+			assert.NotContains(t, err.Error(), "hunter2")
+		})
+	}
+}
+
+func TestEveryKeyIsDocumented(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/configuration.md")
+	require.NoError(t, err)
+	var walk func(reflect.Type, string)
+	walk = func(section reflect.Type, prefix string) {
+		for field := range section.Fields() {
+			if key := prefix + field.Tag.Get("yaml"); field.Type.Kind() == reflect.Struct {
+				walk(field.Type, key+".")
+			} else {
+				assert.True(t, bytes.Contains(manual, []byte("`"+key+"`")), key)
+			}
+		}
+	}
+	walk(reflect.TypeFor[Config](), "")
 }

@@ -39,7 +39,9 @@ func checkRunsc(ctx context.Context, path string) (string, error) {
 			return "", fmt.Errorf("%s is too old: it has no --%s", path, flag)
 		}
 	}
-	if points, _ := exec.CommandContext(ctx, path, "trace", "metadata").Output(); !bytes.Contains(points, []byte(trace.ParentField)) {
+	if points, err := exec.CommandContext(ctx, path, "trace", "metadata").Output(); err != nil {
+		return "", fmt.Errorf("%s trace metadata: %w", path, err)
+	} else if !bytes.Contains(points, []byte(trace.ParentField)) {
 		return "", fmt.Errorf("%s is too old: its trace has no %s", path, trace.ParentField)
 	}
 	if has("sidecar-release-enforcement-policy") {
