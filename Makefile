@@ -4,7 +4,7 @@ BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 # Only what starts sandboxes runs as root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: run build programs test lint bench openapi pages clean
+.PHONY: run build programs test test-faults faults lint bench openapi pages clean
 .NOTPARALLEL:
 
 run: build
@@ -23,14 +23,24 @@ programs:
 	@$(BUILD) -ldflags '-s -w' -tags no_grpc -o bin/runtime/ github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
 
 test: build lint
-	go test -race $$(go list ./... | grep -v /e2e)
+	go test -race $$(go list ./... | grep -v -e /e2e -e /deploy -e /fleet)
+	go test -count=1 ./loadtest/fleet
 	scripts/e2e.sh
+	@$(MAKE) --no-print-directory faults
+
+test-faults: build
+	@scripts/prerequisites.sh test
+	@$(MAKE) --no-print-directory faults
+
+faults:
+	go test -count=1 -timeout 15m $(if $(SUDO),-exec "sudo env 'PATH=$$PATH:/usr/sbin:/sbin'") ./e2e/faults
 
 lint:
 	@scripts/prerequisites.sh test
 	scripts/lint.sh
 
 bench: build
+	@scripts/prerequisites.sh test
 	@$(BUILD) -o bin/loadtest ./loadtest
 	@mkdir -p loadtest/out
 	go test ./tenants -run NONE -bench Authenticate

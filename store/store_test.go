@@ -188,7 +188,7 @@ func TestEveryTenantTableHasRowLevelSecurity(t *testing.T) {
 	db := storetest.Open(t, url)
 	mine, theirs := storetest.AddTenant(t, db), storetest.AddTenant(t, db)
 	addRow(t, db, theirs, "theirs")
-	assert.Equal(t, []string{"device_logins", "goose_db_version", "workers"}, column(t, "pgx", url, `SELECT relname FROM pg_class c
+	assert.Equal(t, []string{"break_glasses", "device_logins", "goose_db_version", "join_tokens", "platform_kills", "pools", "workers"}, column(t, "pgx", url, `SELECT relname FROM pg_class c
 		WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace
 		AND NOT (relrowsecurity AND relforcerowsecurity AND EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid))`))
 

@@ -120,8 +120,8 @@ type S3 struct {
 func StartS3(dir, host string) (*S3, error) {
 	const bucket = "evidence"
 	s := &S3{Process: Process{Dir: dir, Argv: []string{
-		Built("tools/weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-master.electionTimeout=200ms",
-		"-master.heartbeatInterval=50ms", "-volume.max=20", "-volume.preStopSeconds=0", "-s3", "-s3.ip.bind=" + host, "-s3.port.iceberg=0",
+		Built("tools/weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-master.peers=none",
+		"-volume.max=20", "-volume.preStopSeconds=0", "-s3", "-s3.ip.bind=" + host, "-s3.port.iceberg=0",
 		"-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock",
 	}}}
 	ports := FreePorts(8)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"context"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
@@ -12,18 +13,24 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 func TestDenialsAreReadableAndRecorded(t *testing.T) {
 	bothVersions(t, func(t *testing.T, http2 bool) {
 		w := newWorld(t)
 		w.serve(echo, "api.test:443", "other.test:443", "xn--bcher-kva.test:443")
-		b := w.open(Rules{})
+		b := w.open(Rules{}, func(c *SessionConfig) {
+			c.Hold = func(context.Context, wire.Held, time.Duration) (wire.Ruling, error) {
+				return wire.Ruling{ApprovalID: "apr_1", State: "pending"}, nil
+			}
+		})
 		client := b.client(http2)
 		assert.Equal(t, "no_rule", client.get("https://api.test/").code, "before the first Apply")
 		b.Apply(rules(`
@@ -42,7 +49,7 @@ gates: [{name: review, host: api.test, methods: [POST]}]`))
 		assert.Equal(t, []string{"/admin", "no-admin"}, []string{observed.Request.Path, observed.Decision.Rule})
 
 		assert.Contains(t, client.get("https://other.test/").body, `"hint":{`)
-		assert.Contains(t, client.do("POST", "https://api.test/", io.LimitReader(zeros{}, 8<<20)).body, "needs an approval")
+		assert.Contains(t, client.do("POST", "https://api.test/", io.LimitReader(zeros{}, 8<<20)).body, `"approval_id":"apr_1"`)
 		assert.Contains(t, client.get("https://other.test/", "User-Agent", "git/2.47").header.Get("Content-Type"), "text/plain")
 		assert.Equal(t, CodeBareAddress, client.get("https://192.0.2.1/").code)
 		assert.Equal(t, CodeBareAddress, client.get("http://192.0.2.1/").code)

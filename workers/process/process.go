@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -71,7 +72,9 @@ func (p *process) save() error {
 // start returns the guest's stream, past its first frame. An error means that
 // nothing runs. With neither, the command may be running, and must be followed.
 func (p *process) start(request wire.StartProcess) (_ io.ReadCloser, err error) {
-	if err := os.MkdirAll(p.dir(), 0o700); err != nil {
+	if err := os.MkdirAll(p.dir(), 0o700); errors.Is(err, syscall.ENOSPC) {
+		return nil, wire.Errorf(wire.CodeUnavailable, "the worker's disk is full")
+	} else if err != nil {
 		return nil, err
 	}
 	if p.Started, p.TTY = time.Now(), request.TTY != nil; request.Timeout > 0 {

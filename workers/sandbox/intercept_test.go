@@ -104,7 +104,7 @@ func TestInterceptTakesAllTCPAndOnlyDNS(t *testing.T) {
 			require.ErrorIs(t, err, syscall.ECONNREFUSED, "while nothing listens")
 		}
 	}
-	assert.Equal(t, 3, countRules(t, func(work func() error) error { return inNetns(n.gateway, work) }))
+	assert.Equal(t, 4, countRules(t, func(work func() error) error { return inNetns(n.gateway, work) }))
 	assert.Zero(t, countRules(t, func(work func() error) error { return work() }), "in the worker's own namespace")
 }
 
