@@ -25,6 +25,7 @@ programs:
 test: build lint
 	go test -race $$(go list ./... | grep -v /e2e)
 	scripts/e2e.sh
+	go test -count=1 -exec "$(SUDO) env 'PATH=$$PATH:/usr/sbin:/sbin'" ./e2e/deploy
 
 lint:
 	@scripts/prerequisites.sh test

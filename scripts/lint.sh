@@ -9,7 +9,7 @@ go mod tidy -diff
 scripts/pages.sh --check
 go vet ./...
 "$linter" run ./...
-shellcheck --external-sources scripts/*.sh images/base/*.sh examples/*/run .ci/run
+shellcheck --external-sources scripts/*.sh images/base/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run .ci/run
 tools=e2e/testdata/oidc
-$tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools ui/assets
+$tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools ui/assets deploy/compose/oidc
 $tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force ui/assets/*.js
