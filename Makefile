@@ -3,6 +3,7 @@ LDFLAGS := -s -w -X github.com/bulkhead-sandbox/bulkhead/internal/version.Versio
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 # Only what starts sandboxes runs as root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT := -exec "$(SUDO) env 'PATH=$$PATH:/usr/sbin:/sbin'"
 
 .PHONY: run build programs test test-faults faults lint bench openapi pages clean
 .NOTPARALLEL:
@@ -23,9 +24,10 @@ programs:
 	@$(BUILD) -ldflags '-s -w' -tags no_grpc -o bin/runtime/ github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
 
 test: build lint
-	go test -race $$(go list ./... | grep -v -e /e2e -e /deploy -e /fleet)
+	go test -race $$(go list ./... | grep -v -e /e2e -e /fleet)
 	go test -count=1 ./loadtest/fleet
 	scripts/e2e.sh
+	go test -count=1 $(AS_ROOT) ./e2e/deploy
 	@$(MAKE) --no-print-directory faults
 
 test-faults: build
@@ -33,7 +35,7 @@ test-faults: build
 	@$(MAKE) --no-print-directory faults
 
 faults:
-	go test -count=1 -timeout 15m $(if $(SUDO),-exec "sudo env 'PATH=$$PATH:/usr/sbin:/sbin'") ./e2e/faults
+	go test -count=1 -timeout 15m $(AS_ROOT) ./e2e/faults
 
 lint:
 	@scripts/prerequisites.sh test

@@ -69,7 +69,9 @@ func (s *Service) start(ctx context.Context, actor, starter *tenants.Caller, req
 	if err != nil {
 		return nil, err
 	}
-	if b.PinTo.WorkerID == "" {
+	if bound := actor.Binding; bound != nil && bound.Tier == policy.TierRedTeam && b.PinTo.Tier != bound.Tier {
+		return nil, problem.New(sdk.CodeForbidden, "the service account is bound to the red-team tier, so it can assure only policies of that tier")
+	} else if b.PinTo.WorkerID == "" {
 		return nil, problem.New(sdk.CodeNoCapacity, "no worker serves the %s tier", b.PinTo.Tier)
 	}
 	r := &runner{Service: s, subject: b, suite: &probes.Suite{Services: s.Services, Subject: b.Subject, Caller: actor}}

@@ -52,7 +52,7 @@ func TestDevStopsItsSandboxesAndKeepsItsData(t *testing.T) {
 
 	second := cli{}.run(t, "dev", "--data-dir", dev.DataDir())
 	assert.Equal(t, 1, second.status)
-	assert.Contains(t, second.stderr, "another `bulkhead dev`")
+	assert.Contains(t, second.stderr, "another bulkhead is using")
 	assert.FileExists(t, filepath.Join(dev.DataDir(), "dev.env"))
 
 	require.NoError(t, dev.Stop(syscall.SIGTERM))

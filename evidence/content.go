@@ -167,9 +167,15 @@ func KeptBlobs(tx *store.Tx) ([]BlobName, error) {
 	return store.Aggregate[blob, []BlobName](tx, "tenant_id, id", store.Where("drop_at IS NULL"))
 }
 
-// Forget removes the blobs of a tenant that has been deleted.
-func (l *Log) Forget(ctx context.Context, tenantID string) {
-	if err := l.Blobs.RemoveGroup(context.WithoutCancel(ctx), tenantID); err != nil {
-		l.Log.Warn("a deleted tenant's blobs are left, though its key is gone", "tenant", tenantID, "error", err)
-	}
+// Forget removes a tenant's blobs once tx, which deletes it, has committed.
+func (l *Log) Forget(ctx context.Context, tx *store.Tx) error {
+	count, err := store.Count[blob](tx)
+	tx.OnCommit(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTime+time.Duration(count)*100*time.Millisecond)
+		defer cancel()
+		if err := l.Blobs.RemoveGroup(ctx, tx.TenantID()); err != nil && count > 0 {
+			l.Log.Warn("a deleted tenant's blobs are left, though its key is gone", "tenant", tx.TenantID(), "error", err)
+		}
+	})
+	return err
 }

@@ -96,7 +96,7 @@ func (s *Scheduler) moveVia(ctx context.Context, name linkName, from, to string)
 		set, unchanged = store.Set{"control_via": to}, store.Where("control_via = ?", from)
 	}
 	return store.Commit(store.Prompt(ctx), s.db, store.Platform, func(tx *store.Tx) (int64, error) {
-		return store.Change[worker](tx, set, store.ByID(name.workerID), unchanged)
+		return store.Change[worker](tx, set, store.ByID(name.workerID), unchanged, store.If(to != "", store.Where("state <> ?", sdk.WorkerRevoked)))
 	})
 }
 

@@ -78,7 +78,7 @@ func (p *Peers) ask(ctx context.Context, address string, name linkName) (*wire.C
 	return client, nil
 }
 
-var hopFailures = telemetry.Counter("peer_failures_total", "Times that the server which holds a worker's tunnel could not be reached.")
+var hopFailures = telemetry.Counter("peer_failures_total", "Times that the server which holds a worker's tunnel could not be reached.").WithLabelValues()
 
 func (s *Scheduler) reachByPeer(ctx context.Context, name linkName) *wire.Client {
 	if s.Peers == nil {
@@ -96,7 +96,7 @@ func (s *Scheduler) reachByPeer(ctx context.Context, name linkName) *wire.Client
 	}
 	client, err := s.Peers.ask(ctx, addressIn(found.via(name.lane)), name)
 	if err != nil && !wire.HasCode(err, wire.CodeUnavailable) && ctx.Err() == nil {
-		hopFailures.WithLabelValues().Inc()
+		hopFailures.Inc()
 		s.log.Debug("cannot reach another server", "error", err)
 	}
 	return client

@@ -111,15 +111,20 @@ func (w Wanted) choose(tx *store.Tx, among ...store.Clause) (*worker, error) {
 
 func (w Wanted) explain(tx *store.Tx, serving store.Clause, refused []string, refusal error) error {
 	type sizes struct{ Workers, Millis, Memory int64 }
-	largest, err := store.Aggregate[worker, sizes](tx, `COUNT(*) AS workers, COALESCE(MAX(largest_milli_cpus), 0) AS millis, COALESCE(MAX(largest_memory_mib), 0) AS memory`,
-		serving, atWork(), unlatched, store.If(refused != nil, store.Where("pool || ' ' || build NOT IN ?", refused)))
-	switch {
+	acceptable := store.If(refused != nil, store.Where("pool || ' ' || build NOT IN ?", refused))
+	largest, errLargest := store.Aggregate[worker, sizes](tx, `COUNT(*) AS workers, COALESCE(MAX(largest_milli_cpus), 0) AS millis, COALESCE(MAX(largest_memory_mib), 0) AS memory`,
+		serving, atWork(), unlatched, acceptable)
+	away, err := store.Count[worker](tx, serving, unlatched, acceptable,
+		store.Where("state <> 'revoked' AND largest_milli_cpus >= ? AND largest_memory_mib >= ?", w.MilliCPUs, w.MemoryMiB))
+	switch err := cmp.Or(errLargest, err); {
 	case err != nil:
 		return err
 	case w.MilliCPUs <= largest.Millis && w.MemoryMiB <= largest.Memory && w.Tier == policy.TierRedTeam:
 		return problem.New(sdk.CodeNoCapacity, "every worker is full, short of disk, or holds sessions of another tier")
 	case w.MilliCPUs <= largest.Millis && w.MemoryMiB <= largest.Memory:
 		return problem.New(sdk.CodeNoCapacity, "every worker is full, short of disk, or holds red-team sessions")
+	case away > 0 && w.Patient:
+		return problem.New(sdk.CodeNoCapacity, "the workers that could take it are cordoned, or not connected")
 	case refusal != nil:
 		return refusal
 	case largest.Workers > 0 && w.MilliCPUs > largest.Millis:

@@ -104,6 +104,17 @@ func (s *Scheduler) Revoke(ctx context.Context, caller *tenants.Caller, idOrName
 	return workerID, err
 }
 
+// DropRevoked closes this server's tunnels to revoked workers, in case it missed the wake-up, and returns those that hold sessions or tunnels.
+func (s *Scheduler) DropRevoked(ctx context.Context) ([]string, error) {
+	revoked, err := store.View(ctx, s.db, store.Platform, func(tx *store.Tx) ([]string, error) {
+		return store.Aggregate[worker, []string](tx, "id", store.Where("state = 'revoked' AND (reserved_sessions > 0 OR control_via <> '' OR data_via <> '')"))
+	})
+	for _, workerID := range revoked {
+		s.links.drop(workerID)
+	}
+	return revoked, err
+}
+
 // Drained lists the workers whose sessions have had their grace.
 func (s *Scheduler) Drained(ctx context.Context) ([]string, error) {
 	return store.View(ctx, s.db, store.Platform, func(tx *store.Tx) ([]string, error) {

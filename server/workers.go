@@ -50,25 +50,35 @@ func (s *Server) serveJoin(w http.ResponseWriter, r *http.Request) {
 // workerRoutes are the calls that a worker makes. Its identity is the tunnel's.
 func (s *Server) workerRoutes(workerID string) *http.ServeMux {
 	mux := http.NewServeMux()
-	answer(mux, "/sync", workerID, s.Sessions.Sync)
-	answer(mux, "/rules", workerID, s.Sessions.Rules)
-	answer(mux, "/credential", workerID, s.Sessions.Credential)
-	answer(mux, "/authority", workerID, s.Sessions.Authority)
-	answer(mux, "/hold", workerID, s.Sessions.Hold)
-	answer(mux, "/await", workerID, s.Sessions.Await)
-	accept(mux, "/released", workerID, s.Sessions.Released)
-	accept(mux, "/marks", workerID, s.Sessions.Mark)
-	accept(mux, "/reports", workerID, s.Sessions.TakeReport)
+	// Each kind has its own ration, so that calls which wait do not hold up those that they wait for.
+	const small = 64 << 10
+	lease, bulky := calls{mux, workerID, newRation(1, wire.MaxMessage, wire.MaxMessage)}, calls{mux, workerID, newRation(256, 256<<10, wire.MaxMessage)}
+	quick, waiting := calls{mux, workerID, newRation(16, small, small)}, calls{mux, workerID, newRation(5000, small, small)}
+	answer(lease, "/sync", s.Sessions.Sync)
+	answer(quick, "/rules", s.Sessions.Rules)
+	answer(quick, "/credential", s.Sessions.Credential)
+	answer(quick, "/authority", s.Sessions.Authority)
+	answer(bulky, "/hold", s.Sessions.Hold)
+	answer(waiting, "/await", s.Sessions.Await)
+	accept(quick, "/released", s.Sessions.Released)
+	accept(waiting, "/marks", s.Sessions.Mark)
+	accept(bulky, "/reports", s.Sessions.TakeReport)
 	return mux
 }
 
-func answer[Request, Reply any](mux *http.ServeMux, path, workerID string, serve func(context.Context, string, Request) (Reply, error)) {
-	mux.Handle("POST "+path, wire.JSONHandler(func(r *http.Request, request Request) (Reply, error) { return serve(r.Context(), workerID, request) }))
+type calls struct {
+	mux      *http.ServeMux
+	workerID string
+	ration
+}
+
+func answer[Request, Reply any](c calls, path string, serve func(context.Context, string, Request) (Reply, error)) {
+	c.mux.Handle("POST "+path, c.apply(wire.JSONHandler(func(r *http.Request, request Request) (Reply, error) { return serve(r.Context(), c.workerID, request) })))
 }
 
 // accept is answer for a call that has no reply.
-func accept[Request any](mux *http.ServeMux, path, workerID string, serve func(context.Context, string, Request) error) {
-	answer(mux, path, workerID, func(ctx context.Context, workerID string, request Request) (struct{}, error) {
+func accept[Request any](c calls, path string, serve func(context.Context, string, Request) error) {
+	answer(c, path, func(ctx context.Context, workerID string, request Request) (struct{}, error) {
 		return struct{}{}, serve(ctx, workerID, request)
 	})
 }

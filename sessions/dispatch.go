@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +26,8 @@ const (
 	launchesPerWorker = 8
 	// admissionsPerRound is how long a tenant that has just arrived can be overlooked.
 	admissionsPerRound = 64
+	// A round looks at a tenant's oldest lines, and at others by lot, so that its many blocked lines hold up no other tenant.
+	oldestLines, linesPerRound = 8, 48
 )
 
 // launches counts the sessions that this server is starting, by worker.
@@ -100,7 +103,7 @@ func (s *Service) dispatch(ctx context.Context) (admitted int, err error) {
 		}
 		return heads, err
 	})
-	for len(heads) > 0 && admitted < admissionsPerRound && ctx.Err() == nil {
+	for heads = sample(heads); len(heads) > 0 && admitted < admissionsPerRound && ctx.Err() == nil; {
 		first := slices.MinFunc(heads, func(a, b head) int {
 			return cmp.Or(cmp.Compare(held[a.TenantID], held[b.TenantID]), cmp.Compare(a.SessionID, b.SessionID))
 		})
@@ -116,6 +119,20 @@ func (s *Service) dispatch(ctx context.Context) (admitted int, err error) {
 		}
 	}
 	return admitted, err
+}
+
+func sample(heads []head) (chosen []head) {
+	slices.SortFunc(heads, func(a, b head) int { return cmp.Compare(a.SessionID, b.SessionID) })
+	byTenant := map[string][]head{}
+	for _, h := range heads {
+		byTenant[h.TenantID] = append(byTenant[h.TenantID], h)
+	}
+	for _, own := range byTenant {
+		rest := own[min(len(own), oldestLines):]
+		rand.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
+		chosen = append(chosen, own[:min(len(own), linesPerRound)]...)
+	}
+	return chosen
 }
 
 // blocksToo reports whether what stopped one line would stop another.

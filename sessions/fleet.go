@@ -17,13 +17,24 @@ func (s *Service) RevokeWorker(ctx context.Context, caller *tenants.Caller, idOr
 	if err != nil {
 		return err
 	}
-	ctx = context.WithoutCancel(ctx)
+	return s.endRevoked(context.WithoutCancel(ctx), workerID, caller.Actor())
+}
+
+func (s *Service) endRevoked(ctx context.Context, workerID string, by *sdk.Actor) error {
 	rows, err := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID), isLive)
 	for i := range rows {
 		_, failed := s.change(ctx, &rows[i], func(tx *store.Tx, row *session) error {
-			return s.markEnded(tx, row, wire.End{Reason: wire.EndWorkerLost, Detail: "its worker was revoked"}, caller.Actor())
+			return s.markEnded(tx, row, wire.End{Reason: wire.EndWorkerLost, Detail: "its worker was revoked"}, by)
 		})
 		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+func (s *Service) finishRevocations(ctx context.Context) error {
+	revoked, err := s.Scheduler.DropRevoked(ctx)
+	for _, workerID := range revoked {
+		err = errors.Join(err, s.endRevoked(ctx, workerID, nil))
 	}
 	return err
 }

@@ -147,6 +147,13 @@ func (s *Service) adoptHalt(ctx context.Context, workerID string, request wire.S
 	if !ids.Valid(order.ID) {
 		return wire.Errorf(wire.CodeInvalid, "%.100q is not a halt's ID", halt.ID)
 	}
+	// While one is latched a worker gets no other, which would each lock the whole fleet.
+	known, err := store.View(ctx, s.DB, store.Platform, func(tx *store.Tx) (int64, error) {
+		return store.Count[platformKill](tx, store.Where("(id = ? AND (spread OR NOT latched)) OR (id <> ? AND latched AND scope = ? AND target = ?)", order.ID, order.ID, order.Scope, workerID))
+	})
+	if known > 0 || err != nil {
+		return err
+	}
 	ctx = store.Urgent(context.WithoutCancel(ctx))
 	k, err := s.latchPlatform(ctx, order, store.ByID(order.ID))
 	if err != nil || k.Spread {

@@ -79,7 +79,11 @@ func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End, by *sdk.Ac
 	ended.Actor = by
 	s.Evidence.Note(tx, ended)
 	tx.OnCommit(func() { countEnding(end.Reason) })
-	if row.WorkerID == "" { // no last report will come. If this fails, sealAbandoned makes it good.
+	if row.WorkerID == "" { // no worker's word will come
+		if err := s.confirmHalt(tx, row, wire.Observation{Ref: row.ref(), Phase: wire.PhaseGone, Cut: true}); err != nil {
+			return err
+		}
+		// If this fails, sealAbandoned makes it good.
 		_ = tx.Try(func(tx *store.Tx) error { return s.seal(tx, row, true) })
 	}
 	return cmp.Or(row.leaveQueue(tx), s.leaveTask(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
@@ -118,13 +122,11 @@ func (s *session) moveDeadline(tx *store.Tx, own *task, deadline time.Time) erro
 func (s *Service) converge(ctx context.Context, row *session, spec *wire.Spec) (*session, error) {
 	assignment := row.assignment()
 	assignment.Spec = spec
-	seen, err := row.neverPlaced(), error(nil)
-	if row.WorkerID != "" {
-		seen = wire.Observation{}
-		err = s.tell(ctx, row.WorkerID, "/converge", assignment, &seen)
-	} else if row.State == sdk.StateQueued {
+	if row.WorkerID == "" {
 		return row, nil
 	}
+	var seen wire.Observation
+	err := s.tell(ctx, row.WorkerID, "/converge", assignment, &seen)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	} else if err != nil {
@@ -145,11 +147,6 @@ func (s *Service) tell(ctx context.Context, workerID, path string, request, repl
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
-}
-
-// neverPlaced stands for a worker's word on a session that ended in the queue.
-func (s *session) neverPlaced() wire.Observation {
-	return wire.Observation{Ref: s.ref(), Phase: wire.PhaseGone, Cut: true}
 }
 
 // convergeAll waits a while for workers. Their syncs make good whatever this misses.

@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -24,8 +26,10 @@ type queueEntry struct {
 	store.Owned
 	SessionID string `gorm:"primaryKey"`
 	// Line is shared by sessions that wait for the same things. Each line is first in, first out.
-	Line      string
-	SealedEnv []byte
+	Line string
+	// StartHolds names the gates that it has passed.
+	StartHolds string
+	SealedEnv  []byte
 	// ClaimedUntil is set once it has been admitted.
 	ClaimedUntil *time.Time
 }
@@ -54,8 +58,9 @@ func (s *Service) enqueue(tx *store.Tx, own *task, row *session, request sdk.Ses
 	if !own.follows(row) && errAll == nil {
 		tasks, errAll = store.Count[session](tx, inTask(own.ID), store.Where("state = ?", sdk.StateQueued))
 	}
+	holds, errHolds := startHolds(tx, own)
 	key, err := s.Tenants.Key(tx)
-	if err := cmp.Or(errAll, err); err != nil {
+	if err := cmp.Or(errAll, errHolds, err); err != nil {
 		return err
 	} else if all >= maxQueued || tasks >= maxQueued/2 {
 		return problem.New(sdk.CodeQuotaExceeded, "the queue is full: a tenant's holds %d sessions, and a task's %d", maxQueued, maxQueued/2)
@@ -67,7 +72,7 @@ func (s *Service) enqueue(tx *store.Tx, own *task, row *session, request sdk.Ses
 	}
 	row.State, row.ExpiresAt = sdk.StateQueued, row.CreatedAt.Add(seconds(request.QueueSeconds))
 	env, _ := json.Marshal(request.Env)
-	return cmp.Or(store.Insert(tx, row), store.Insert(tx, &queueEntry{SessionID: row.ID, Line: lineOf(own, row), SealedEnv: key.Seal(row.ID, env)}))
+	return cmp.Or(store.Insert(tx, row), store.Insert(tx, &queueEntry{SessionID: row.ID, Line: lineOf(own, row), StartHolds: holds, SealedEnv: key.Seal(row.ID, env)}))
 }
 
 func (s *session) leaveQueue(tx *store.Tx) error {
@@ -97,7 +102,7 @@ func (s *Service) dequeue(tx *store.Tx, row *session) error {
 		if err = refused; err == nil {
 			_, err = store.Change[queueEntry](tx, store.Set{"claimed_until": store.Now().Add(claimTime)}, inSession(row.ID))
 			return cmp.Or(err, store.Insert(tx, reservation), s.Evidence.Append(tx, row.draft("session.admit", sdk.OutcomeAllowed, map[string]string{"pool": row.Pool})),
-				store.Write(tx, row, "state", "admitted_at", "expires_at", "timeout_seconds", "worker_id", "pool", "image"))
+				store.Write(tx, row, "state", "admitted_at", "expires_at", "timeout_seconds", "sandbox", "worker_id", "pool", "image"))
 		}
 	}
 	if refusal, ok := errors.AsType[*sdk.Problem](err); ok && !canWait(err) && refusal.Status < 500 {
@@ -111,13 +116,39 @@ func (s *session) requireStillGranted(tx *store.Tx, own *task) error {
 	binding, errBinding := tenants.BindingOf(tx, s.IdentityID)
 	layers, errLayers := s.boundingLayers(tx, own)
 	stack, err := compiled.Stack(layers)
-	switch err := cmp.Or(errBinding, errLayers, err); {
+	actions, errActions := tenants.CurrentActions(tx, s.IdentityID)
+	holds, errHolds := startHolds(tx, own)
+	passed, errPassed := store.Aggregate[queueEntry, string](tx, "start_holds", inSession(s.ID))
+	switch err := cmp.Or(errBinding, errLayers, err, errActions, errHolds, errPassed); {
 	case err != nil:
 		return err
 	case own.EndedAt != nil:
 		return problem.New(sdk.CodeTaskEnded, "the task has ended: %s", own.EndReason)
+	case !slices.Contains(actions, sdk.ActionSessionsCreate) || (s.Sandbox.Root && !slices.Contains(actions, sdk.ActionSessionsRoot)):
+		return problem.New(sdk.CodeForbidden, "its owner may no longer start such a session")
+	case holds != "" && holds != passed:
+		return problem.New(sdk.CodeForbidden, "the gates on starting it have changed; create it again")
 	case own.PinTo == nil && placementTier(stack, binding) != s.Need.Tier:
 		return problem.New(sdk.CodeForbidden, "its tier has changed")
 	}
 	return cmp.Or(own.binding(binding).RequirePolicy(s.Policy, s.Tier), s.fit(own, stack, false))
+}
+
+// startHolds is a digest of the gates on starting a session in a task, or empty if there are none.
+func startHolds(tx *store.Tx, own *task) (string, error) {
+	layers, errLayers := (&session{}).stepLayers(tx, own)
+	stack, err := compiled.Stack(layers)
+	if err := cmp.Or(errLayers, err); err != nil || len(stack) == 0 {
+		return "", err
+	} else if holds := policy.HoldsOn(stack, policy.Act{Kind: policy.StepStart, Subject: stack[0].Policy.Tier}); holds != nil {
+		encoded, err := json.Marshal(holds)
+		return ids.Hash(string(encoded)), err
+	}
+	return "", nil
+}
+
+// ExpireQueue makes every session that waits time out, in a database that no server is using.
+func ExpireQueue(tx *store.Tx) error {
+	_, err := store.Change[session](tx, store.Set{"expires_at": store.Now()}, store.Where("id IN (SELECT session_id FROM queue_entries)"))
+	return err
 }

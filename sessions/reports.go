@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/version"
@@ -31,10 +32,13 @@ func (s *Service) assigned(ctx context.Context, workerID string, ref wire.Ref) (
 	})
 }
 
+// lateness is how long after a session's end a worker that was cut off is still believed about it.
+const lateness = 7 * 24 * time.Hour
+
 // TakeReport stores a worker's records and a command's result, each once however often it comes.
 func (s *Service) TakeReport(ctx context.Context, workerID string, report wire.Report) error {
 	row, err := s.assigned(ctx, workerID, report.Seen.Ref)
-	if row == nil {
+	if row == nil || row.LastReportIn || (row.Sealed && time.Since(*row.EndedAt) > lateness) {
 		return err
 	}
 	// If the session has ended, its last records come before the record of that.
@@ -70,7 +74,8 @@ func (s *Service) TakeReport(ctx context.Context, workerID string, report wire.R
 	}
 	// A worker that lost the sandbox may have lost the end of its spool too.
 	_, err = s.change(ctx, row, func(tx *store.Tx, row *session) error {
-		return s.seal(tx, row, report.Seen.End.Reason != wire.EndWorkerLost)
+		row.LastReportIn = true
+		return cmp.Or(store.Write(tx, row, "last_report_in"), s.seal(tx, row, report.Seen.End.Reason != wire.EndWorkerLost))
 	})
 	return err
 }

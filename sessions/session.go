@@ -63,7 +63,8 @@ type session struct {
 	Offline bool
 	// Shipped is the last of the worker's records that was taken, and KeptBytes counts content in the evidence.
 	Shipped, KeptBytes int64
-	Sealed             bool
+	// It can be Sealed before its worker's last report is in, if that is late.
+	Sealed, LastReportIn bool
 }
 
 // sessionLabel repeats session.Labels in a form that can be searched.

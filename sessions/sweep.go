@@ -30,6 +30,8 @@ func (s *Service) Run(ctx context.Context) {
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "give up lost workers", time.Second, s.fenceLostWorkers) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "drain workers", time.Second, s.endDrained) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "finish starts", 2*time.Second, s.relaunch) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "finish revocations", time.Second, s.finishRevocations) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "purge deleted tenants", 2*time.Second, s.Tenants.Purge) })
 	jobs.Go(func() { s.runQueue(ctx) })
 	jobs.Go(func() {
 		periodic.Run(ctx, s.Log, "drop old results", min(s.ResultRetention, time.Minute), s.dropOldResults)
@@ -54,10 +56,10 @@ func (s *Service) endOverdueTasks(ctx context.Context) error {
 		WHERE sessions.tenant_id = tasks.tenant_id AND task_id = tasks.id AND state = 'quarantined')`, store.Now()))
 }
 
-// finishEnded completes an end that a crash interrupted, and purges deleted tenants.
+// finishEnded completes an end that a crash interrupted.
 func (s *Service) finishEnded(ctx context.Context) error {
 	return errors.Join(s.endInactive(ctx, store.Platform), s.endWhere(ctx, store.Platform, wire.End{Reason: wire.EndKilled}, store.Where("doomed")),
-		s.finishTasks(ctx), s.sealAbandoned(ctx), s.Tenants.Purge(ctx))
+		s.finishTasks(ctx), s.sealAbandoned(ctx))
 }
 
 // finishTasks ends the sessions of tasks that have ended. One in quarantine keeps its task on the list.

@@ -1,7 +1,10 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
+	"math/rand/v2"
+	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -33,22 +36,46 @@ func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRe
 	for _, seen := range request.Observed {
 		observed[seen.Ref] = seen
 	}
+	taken := s.observeAll(ctx, held, observed)
 	for i := range held {
-		row := &held[i]
+		row := cmp.Or(taken[held[i].ID], &held[i])
 		seen, reported := observed[row.ref()]
-		if reported {
-			// A start that cannot be recorded fails by itself. It must not cost the worker its lease.
-			if current, err := s.observe(ctx, row, seen); err == nil {
-				row = current
-			} else if !sdk.HasCode(err, sdk.CodeNotRecorded) {
-				return reply, err
-			}
-		}
-		// Only a create starts a sandbox. Specs can be large, and in here one
-		// tenant's could crowd out the renewal that all depend on.
-		if seen.Phase != wire.PhaseGone && (reported || row.State != sdk.StateStarting) {
+		// Only a create starts a sandbox. Specs can be large, and in here one tenant's could crowd out
+		// the renewal that all depend on. What has gone stays assigned until that has been taken in.
+		if (seen.Phase != wire.PhaseGone || taken[row.ID] == nil) && (reported || row.State != sdk.StateStarting) {
 			reply.Assignments = append(reply.Assignments, row.assignment())
 		}
 	}
 	return reply, nil
+}
+
+// observeAll returns the sessions whose news it has taken in. It leaves the rest to the next sync
+// after a short while, since the lease waits for the reply, and no tenant's load may cost a worker that.
+func (s *Service) observeAll(ctx context.Context, held []session, observed map[wire.Ref]wire.Observation) map[string]*session {
+	ctx, cancel := context.WithTimeout(ctx, min(s.Scheduler.Lease/6, 4*time.Second))
+	defer cancel()
+	results, taken := make(chan *session, len(held)), map[string]*session{}
+	go func() {
+		defer close(results)
+		for _, i := range rand.Perm(len(held)) { // so that none is always last
+			if seen, reported := observed[held[i].ref()]; reported && ctx.Err() == nil {
+				if row, err := s.observe(ctx, &held[i], seen); err == nil {
+					results <- row
+				} else if ctx.Err() == nil && !sdk.HasCode(err, sdk.CodeNotRecorded) {
+					s.Log.Error("cannot take in a worker's news of a session", "session", held[i].ID, "error", err)
+				}
+			}
+		}
+	}()
+	for {
+		select {
+		case row, more := <-results:
+			if !more {
+				return taken
+			}
+			taken[row.ID] = row
+		case <-ctx.Done():
+			return taken
+		}
+	}
 }

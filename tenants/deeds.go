@@ -84,7 +84,7 @@ func (s *Service) administer(ctx context.Context, caller *Caller, action string,
 			return err
 		}
 		// Two owners who remove each other at once must not both succeed.
-		if actions, err := currentActions(tx, caller.ID); err != nil {
+		if actions, err := CurrentActions(tx, caller.ID); err != nil {
 			return err
 		} else if !slices.Contains(actions, action) {
 			return lacks(action)

@@ -69,7 +69,8 @@ func identify(tx *store.Tx, identityID string, caller *Caller) error {
 	return nil
 }
 
-func currentActions(tx *store.Tx, identityID string) ([]string, error) {
+// CurrentActions returns what a member or a service account may do now.
+func CurrentActions(tx *store.Tx, identityID string) ([]string, error) {
 	var current Caller
 	err := identify(tx, identityID, &current)
 	return current.Actions, err

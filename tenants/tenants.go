@@ -172,9 +172,10 @@ func (s *Service) Purge(ctx context.Context) error {
 	for _, row := range doomed {
 		purge := func(tx *store.Tx) error {
 			s.accessChanged(tx)
-			tx.OnCommit(func() { s.keys.Delete(row.ID); s.issuers.forget(row.ID); s.Evidence.Forget(ctx, row.ID) })
+			tx.OnCommit(func() { s.keys.Delete(row.ID); s.issuers.forget(row.ID) })
+			errBlobs := s.Evidence.Forget(ctx, tx)
 			_, err := store.Delete[tenant](tx, store.ByID(row.ID), ready)
-			return err
+			return cmp.Or(errBlobs, err)
 		}
 		// The cascade locks every row, so on Postgres it can deadlock with the tenant's last records.
 		failed := s.DB.Update(ctx, store.Tenant(row.ID), purge)

@@ -75,7 +75,7 @@ type unbroken struct{ io.Reader }
 
 func (u unbroken) Read(p []byte) (int, error) {
 	n, err := u.Reader.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a break
 		err = fmt.Errorf("read the content: %w", err)
 	}
 	return n, err

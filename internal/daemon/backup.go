@@ -19,6 +19,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/blobs"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
@@ -133,7 +134,8 @@ func (o Options) Restore(ctx context.Context, in io.Reader) (contents Contents, 
 	if err != nil {
 		return contents, err
 	}
-	return contents, db.Close()
+	// These too may have run since.
+	return contents, cmp.Or(db.Update(ctx, store.Platform, sessions.ExpireQueue), db.Close())
 }
 
 func unpack(ctx context.Context, archive *tar.Reader, s store.Snapshot, stored blobs.Store, seen *Contents) error {

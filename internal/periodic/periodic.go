@@ -17,6 +17,7 @@ func Run(ctx context.Context, log *slog.Logger, name string, interval time.Durat
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	var lastFailure string
+	failed := failures.WithLabelValues(name)
 	for {
 		select {
 		case <-ctx.Done():
@@ -26,7 +27,7 @@ func Run(ctx context.Context, log *slog.Logger, name string, interval time.Durat
 		err := job(ctx)
 		if err == nil || ctx.Err() != nil {
 			lastFailure = ""
-		} else if failures.WithLabelValues(name).Inc(); err.Error() != lastFailure {
+		} else if failed.Inc(); err.Error() != lastFailure {
 			lastFailure = err.Error()
 			log.Error("cannot "+name, "error", err)
 		}

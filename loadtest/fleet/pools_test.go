@@ -41,6 +41,10 @@ func TestPoolsAreChosenByTierLabelsAndDedication(t *testing.T) {
 		task := must(anyone.CreateTask(b.ctx, sdk.TaskRequest{Purpose: "p", Policy: "attack"}))(t)
 		assert.Equal(t, "red", anyone.session(sdk.SessionRequest{TaskID: task.ID, Policy: "default"}).Pool)
 
+		// Nor can its account, by an assurance run.
+		must(anyone.ChangeAccount(b.ctx, "default", sdk.AccountSettings{Tier: "red-team"}))(t)
+		requireRefused(t, sdk.CodeForbidden, "only policies of that tier")(anyone.WithToken(anyone.key).StartRun(b.ctx, sdk.RunRequest{}))
+
 		// Nor does a change of its pool's tiers put others beside it.
 		b.pool("red", sdk.PoolSettings{})
 		requireRefused(t, sdk.CodeNoCapacity, "red-team sessions")(anyone.CreateSession(b.ctx, sdk.SessionRequest{Pool: "red"}))

@@ -55,13 +55,17 @@ func TestWhatIsTakenAwayWhileASessionWaitsStaysAway(t *testing.T) {
 	onBoth(t, "", func(t *testing.T, b bed) {
 		c := b.tenant(sdk.Quota{})
 		const plain = "version: 1\ntier: development\n"
-		for _, name := range []string{"narrowed", "deleted", "gated"} {
+		for _, name := range []string{"narrowed", "deleted", "gated", "held"} {
 			must(c.PutPolicy(b.ctx, name, []byte(plain+"sandbox: {root: true}")))(t)
 		}
 		must(c.PutPolicy(b.ctx, "gated", []byte("{version: 1, tier: assurance, assurance: {required: true}}")))(t)
 		under := func(name string) *sdk.Session { return c.session(sdk.SessionRequest{QueueSeconds: 600, Policy: name}) }
 		refusals := map[string]*sdk.Session{"does not permit sandbox.root": under("narrowed"), "has been deleted": under("deleted"), "needs a passing, current report": under("gated")}
 		must(c.PutPolicy(b.ctx, "narrowed", []byte(plain)))(t)
+		refusals["gates on starting it have changed"] = under("held")
+		must(c.PutPolicy(b.ctx, "held", []byte(plain+"sandbox: {root: true}\nsteps: [{step: start}]")))(t)
+		refusals["may no longer start"] = must(c.WithToken(c.key).CreateSession(b.ctx, patient))(t)
+		must(c.ChangeAccount(b.ctx, "default", sdk.AccountSettings{Scopes: []string{sdk.ActionSessionsRead}}))(t)
 		must(c.DeletePolicy(b.ctx, "deleted"))(t)
 
 		killed := c.session(sdk.SessionRequest{QueueSeconds: 600, Customer: "suspect"})

@@ -66,6 +66,10 @@ func (c tenant) withSecret() (ref wire.Ref, session *sdk.Session) {
 	return wire.Ref{SessionID: session.ID, Epoch: 1}, session
 }
 
+func execution(ref wire.Ref, phase wire.Phase) wire.Report {
+	return wire.Report{Seen: wire.Observation{Ref: ref, Phase: phase}, Records: []wire.Record{{Sequence: time.Now().Unix(), Type: wire.RecordExec, Source: wire.SourceKernel, Time: time.Now()}}}
+}
+
 func TestAWorkerLearnsAndSpeaksOnlyOfItsOwnSessions(t *testing.T) {
 	onBoth(t, "", func(t *testing.T, b bed) {
 		c, holder := b.tenant(sdk.Quota{}), b.worker("", 1)
@@ -78,11 +82,8 @@ func TestAWorkerLearnsAndSpeaksOnlyOfItsOwnSessions(t *testing.T) {
 		for path, request := range map[string]any{"/credential": wanted, "/rules": ref, "/authority": ref, "/marks": wire.MarkRequest{Ref: ref, Marks: []string{"m"}}} {
 			assert.True(t, wire.HasCode(other.Call(b.ctx, path, request, nil), wire.CodeSessionEnded), path)
 		}
-		forged := func(ref wire.Ref, phase wire.Phase) wire.Report {
-			return wire.Report{Seen: wire.Observation{Ref: ref, Phase: phase}, Records: []wire.Record{{Sequence: 1, Type: wire.RecordExec, Source: wire.SourceKernel, Time: time.Now()}}}
-		}
-		require.NoError(t, other.Call(b.ctx, "/reports", forged(ref, wire.PhaseGone), nil))
-		require.NoError(t, holder.Call(b.ctx, "/reports", forged(wire.Ref{SessionID: session.ID, Epoch: 2}, wire.PhaseGone), nil))
+		require.NoError(t, other.Call(b.ctx, "/reports", execution(ref, wire.PhaseGone), nil))
+		require.NoError(t, holder.Call(b.ctx, "/reports", execution(wire.Ref{SessionID: session.ID, Epoch: 2}, wire.PhaseGone), nil))
 		var reply wire.SyncReply
 		require.NoError(t, other.Call(b.ctx, "/sync", wire.SyncRequest{Capacity: Offer(1), Observed: []wire.Observation{{Ref: ref, Phase: wire.PhaseGone}}}, &reply))
 		assert.Empty(t, reply.Assignments)
@@ -90,8 +91,23 @@ func TestAWorkerLearnsAndSpeaksOnlyOfItsOwnSessions(t *testing.T) {
 			return len(must(sdk.Collect(c.Records(b.ctx, sdk.RecordFilter{SessionID: session.ID, Types: []string{wire.RecordExec}})))(t))
 		}
 		assert.Equal(t, []any{sdk.StateRunning, 0}, []any{c.current(session).State, executions()})
-		require.NoError(t, holder.Call(b.ctx, "/reports", forged(ref, wire.PhaseRunning), nil))
+		require.NoError(t, holder.Call(b.ctx, "/reports", execution(ref, wire.PhaseRunning), nil))
 		assert.Equal(t, 1, executions())
+
+		// After its last report, the account is closed.
+		c.end(session)
+		eventually(t, "it is sealed", func() bool {
+			return len(must(sdk.Collect(c.Records(b.ctx, sdk.RecordFilter{SessionID: session.ID, Types: []string{sdk.RecordSessionSeal}})))(t)) == 1
+		})
+		late := execution(ref, wire.PhaseGone)
+		late.Records[0].Sequence *= 2
+		require.NoError(t, holder.Call(b.ctx, "/reports", late, nil))
+		assert.Equal(t, 1, executions())
+
+		for range 3 {
+			require.NoError(t, other.Call(b.ctx, "/sync", wire.SyncRequest{Halt: &wire.Halt{ID: ids.New("kip")}}, nil))
+		}
+		assert.Len(t, must(sdk.Collect(b.Operator.ListKills(b.ctx, sdk.KillFilter{Platform: true})))(t), 1)
 	})
 }
 
@@ -105,10 +121,9 @@ func TestARevokedWorkerIsShutOutAndItsQuotaComesBack(t *testing.T) {
 	require.NoError(t, b.Operator.RevokeWorker(b.ctx, w.ID))
 
 	assert.Equal(t, "its worker was revoked", c.current(session).EndDetail)
-	assert.True(t, wire.HasCode(w.Call(b.ctx, "/sync", wire.SyncRequest{}, nil), wire.CodeRevoked))
-	require.NoError(t, w.Call(b.ctx, "/reports", wire.Report{
-		Seen: wire.Observation{Ref: ref}, Records: []wire.Record{{Sequence: 1, Type: wire.RecordExec, Source: wire.SourceKernel, Time: time.Now()}},
-	}, nil))
+	_ = w.Call(b.ctx, "/reports", execution(ref, wire.PhaseRunning), nil) // its tunnel lasts up to a second more
+	assert.Error(t, w.Call(b.ctx, "/sync", wire.SyncRequest{}, nil))
+	eventually(t, "its tunnel is closed", func() bool { return w.Call(b.ctx, "/reports", wire.Report{}, nil) != nil })
 	assert.Empty(t, must(sdk.Collect(c.Records(b.ctx, sdk.RecordFilter{Types: []string{wire.RecordExec}})))(t))
 	_, err := w.Dialer.Dial(b.ctx, b.URL(0), tunnel.Data)
 	assert.True(t, wire.HasCode(err, wire.CodeRevoked), err)

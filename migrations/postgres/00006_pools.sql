@@ -32,6 +32,7 @@ CREATE INDEX sessions_unmetered ON sessions (metered_until) WHERE ended_at IS NU
 ALTER TABLE sessions ADD COLUMN need TEXT;
 ALTER TABLE sessions ADD COLUMN pool TEXT NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN waiting_for TEXT NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD COLUMN last_report_in BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE sessions ADD COLUMN admitted_at TIMESTAMPTZ;
 UPDATE sessions SET admitted_at = created_at, pool = 'default';
 CREATE INDEX sessions_by_admission ON sessions (tenant_id, admitted_at);
@@ -42,6 +43,7 @@ CREATE TABLE queue_entries (
     tenant_id     TEXT COLLATE "C" NOT NULL,
     session_id    TEXT COLLATE "C" NOT NULL,
     line          TEXT COLLATE "C" NOT NULL,
+    start_holds   TEXT NOT NULL,
     sealed_env    BYTEA,
     claimed_until TIMESTAMPTZ,
     PRIMARY KEY (tenant_id, session_id),

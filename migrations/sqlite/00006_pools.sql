@@ -31,6 +31,7 @@ CREATE INDEX sessions_unmetered ON sessions (metered_until) WHERE ended_at IS NU
 ALTER TABLE sessions ADD COLUMN need TEXT;
 ALTER TABLE sessions ADD COLUMN pool TEXT NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN waiting_for TEXT NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD COLUMN last_report_in BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE sessions ADD COLUMN admitted_at DATETIME;
 UPDATE sessions SET admitted_at = created_at, pool = 'default';
 CREATE INDEX sessions_by_admission ON sessions (tenant_id, admitted_at);
@@ -41,6 +42,7 @@ CREATE TABLE queue_entries (
     tenant_id     TEXT NOT NULL,
     session_id    TEXT NOT NULL,
     line          TEXT NOT NULL,
+    start_holds   TEXT NOT NULL,
     sealed_env    BLOB,
     claimed_until DATETIME,
     PRIMARY KEY (tenant_id, session_id),
