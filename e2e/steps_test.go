@@ -70,16 +70,27 @@ func TestACeilingGatesStartsWideningsAndDeletions(t *testing.T) {
 		c, ctx := staff(t, d.Dev), t.Context()
 		c.policy("p", allowing("pay.test, other.test"))
 		c.policy("red", "{version: 1, tier: red-team}")
-		b := newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "p"})
+		task := must(c.backend.CreateTask(ctx, sdk.TaskRequest{Purpose: "p"}))(t)
+		b := newBoxOn(t, c.backend, sdk.SessionRequest{TaskID: task.ID, Policy: "p"})
 		artifact, approver := b.artifact(".bashrc"), c.person(sdk.RoleApprover)
 		hold := must(c.owner.PlaceHold(ctx, sdk.HoldRequest{Reason: "r"}))(t)
 		must(c.owner.PutCeiling(ctx, []byte("steps: [{step: start, match: red-team}, {step: widen}, {step: delete}]")))(t)
 		c.policy("p", allowing("pay.test"))
-		newBoxOn(t, c.backend, sdk.SessionRequest{})
+		// A red-team session needs the one worker to itself.
+		for _, id := range []string{b.ID, newBoxOn(t, c.backend, sdk.SessionRequest{}).ID} {
+			requireProblem(t, failure(c.owner.CreateSession(ctx, sdk.SessionRequest{Policy: "red"})), sdk.CodeNoCapacity)
+			require.NoError(t, c.backend.DeleteSession(ctx, id))
+		}
 
 		var shown []string
 		for _, step := range []func() error{
-			func() error { return failure(c.owner.CreateSession(ctx, sdk.SessionRequest{Policy: "red"})) },
+			func() error {
+				red, err := c.owner.CreateSession(ctx, sdk.SessionRequest{Policy: "red"})
+				if err != nil {
+					return err
+				}
+				return c.owner.DeleteSession(ctx, red.ID)
+			},
 			func() error {
 				return failure(c.owner.PutPolicy(ctx, "p", []byte(allowing("pay.test, api.collab.test"))))
 			},

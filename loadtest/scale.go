@@ -36,7 +36,7 @@ type scale struct {
 
 func measureScale(ctx context.Context, results *report, dev *devproc.Dev) (err error) {
 	s := &scale{}
-	s.postgres, err = testbed.StartPostgres("shared_buffers=1GB", "max_wal_size=4GB", "shared_preload_libraries=pg_stat_statements")
+	s.postgres, err = testbed.StartPostgres("shared_buffers=1GB", "max_wal_size=4GB")
 	defer s.postgres.Remove()
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func measureScale(ctx context.Context, results *report, dev *devproc.Dev) (err e
 	if err != nil {
 		return err
 	}
-	s.Fleet, err = fleet.Start(dev.Dir, 1, "database: "+database+"\n"+os.Getenv("SCALE_EXTRA"))
+	s.Fleet, err = fleet.Start(dev.Dir, 1, "database: "+database)
 	defer s.Close()
 	if err != nil {
 		return err

@@ -173,13 +173,13 @@ func (s *session) tearDown() {
 	s.trace.Close()
 	// Results that the server has not taken, and slow readers, do not hold up the end.
 	delivered, removed := s.processes.Close(), make(chan struct{})
-	go func() {
+	s.worker.shipping.Go(func() {
 		if <-delivered; s.journal != nil {
 			s.journal.finish()
 		}
 		_ = os.RemoveAll(s.dir())
 		close(removed)
-	}()
+	})
 	select {
 	case <-removed:
 	case <-time.After(time.Second):

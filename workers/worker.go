@@ -60,10 +60,11 @@ type worker struct {
 	capacity wire.Capacity
 	lanes    map[tunnel.Lane]*lane
 	// starting bounds the creates in progress; more at once only slow each other.
-	starting          chan struct{}
-	wakeSync          chan struct{}
-	lease             lease
-	live              sync.WaitGroup
+	starting chan struct{}
+	wakeSync chan struct{}
+	lease    lease
+	// live counts sandboxes, and shipping the ended sessions whose records the server lacks.
+	live, shipping    sync.WaitGroup
 	diskLow, draining atomic.Bool
 	revoke            context.CancelCauseFunc
 	// halted is set from a halt on this host until the server has latched it.
@@ -130,6 +131,9 @@ func Run(ctx context.Context, config Config) error {
 	w.stopSessions()
 	if err := context.Cause(working); wire.HasCode(err, wire.CodeRevoked) {
 		return fmt.Errorf("%w, so its sandboxes were removed; to join anew, delete %s", err, w.identityPath())
+	}
+	if !waitUpTo(&w.shipping, 5*time.Second) {
+		w.Log.Warn("some records are not shipped; the next start will try again")
 	}
 	final, cancel := context.WithTimeout(linked, 5*time.Second)
 	defer cancel()
@@ -206,12 +210,19 @@ func (w *worker) stopSessions() {
 	for _, s := range w.allSessions() {
 		s.stop(shutdown)
 	}
-	stopped := make(chan struct{})
-	go func() { w.live.Wait(); close(stopped) }()
-	select {
-	case <-stopped:
-	case <-time.After(2 * time.Minute):
+	if !waitUpTo(&w.live, 2*time.Minute) {
 		w.Log.Error("some sandboxes could not be removed; the next start will try again")
+	}
+}
+
+func waitUpTo(group *sync.WaitGroup, patience time.Duration) (finished bool) {
+	done := make(chan struct{})
+	go func() { group.Wait(); close(done) }()
+	select {
+	case <-done:
+		return true
+	case <-time.After(patience):
+		return false
 	}
 }
 
