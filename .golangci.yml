@@ -32,6 +32,8 @@ linters:
             - &ui {pkg: github.com/bulkhead-sandbox/bulkhead/ui, desc: a higher layer}
             - &assurance {pkg: github.com/bulkhead-sandbox/bulkhead/assurance, desc: a higher layer}
             - &audit {pkg: github.com/bulkhead-sandbox/bulkhead/audit, desc: a higher layer}
+            - &builds {pkg: github.com/bulkhead-sandbox/bulkhead/builds, desc: a higher layer}
+            - &templates {pkg: github.com/bulkhead-sandbox/bulkhead/templates, desc: a higher layer}
             - &sessions {pkg: github.com/bulkhead-sandbox/bulkhead/sessions, desc: a higher layer}
             - &approvals {pkg: github.com/bulkhead-sandbox/bulkhead/approvals, desc: a higher layer}
             - &scheduler {pkg: github.com/bulkhead-sandbox/bulkhead/scheduler, desc: a higher layer}
@@ -40,7 +42,7 @@ linters:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/store, desc: only the server has a database}
             - {pkg: github.com/bulkhead-sandbox/bulkhead/migrations, desc: only the server has a database}
         only-through-wire:
-          files: ["**/server/**", "**/ui/**", "**/assurance/**", "**/audit/**", "**/evidence/**", "**/sessions/**", "**/approvals/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
+          files: ["**/server/**", "**/ui/**", "**/assurance/**", "**/audit/**", "**/evidence/**", "**/builds/**", "**/sessions/**", "**/templates/**", "**/approvals/**", "**/scheduler/**", "**/tenants/**", "**/store/**", "**/guest/**", "**/wire/**", "**/sdk/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/workers, desc: workers are reached through wire}
         guest:
@@ -60,21 +62,27 @@ linters:
         audit:
           files: ["**/audit/**"]
           deny: [*server, *ui, *assurance]
+        builds:
+          files: ["**/builds/**"]
+          deny: [*server, *ui, *assurance, *audit]
         sessions:
           files: ["**/sessions/**"]
-          deny: [*server, *ui, *assurance, *audit]
+          deny: [*server, *ui, *assurance, *audit, *builds]
+        templates:
+          files: ["**/templates/**"]
+          deny: [*server, *ui, *assurance, *audit, *builds, *sessions]
         approvals:
           files: ["**/approvals/**"]
-          deny: [*server, *ui, *assurance, *audit, *sessions]
+          deny: [*server, *ui, *assurance, *audit, *builds, *sessions, *templates]
         scheduler:
           files: ["**/scheduler/**"]
-          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals]
+          deny: [*server, *ui, *assurance, *audit, *builds, *sessions, *templates, *approvals]
         tenants:
           files: ["**/tenants/**"]
-          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals, *scheduler]
+          deny: [*server, *ui, *assurance, *audit, *builds, *sessions, *templates, *approvals, *scheduler]
         evidence:
           files: ["**/evidence/**"]
-          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals, *scheduler, *tenants]
+          deny: [*server, *ui, *assurance, *audit, *builds, *sessions, *templates, *approvals, *scheduler, *tenants]
         store:
           files: ["**/store/**"]
-          deny: [*server, *ui, *assurance, *audit, *sessions, *approvals, *scheduler, *tenants, *evidence]
+          deny: [*server, *ui, *assurance, *audit, *builds, *sessions, *templates, *approvals, *scheduler, *tenants, *evidence]

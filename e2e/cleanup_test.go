@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
+	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
 	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
 )
@@ -88,8 +90,8 @@ func TestCancelACreateAtEachStep(t *testing.T) {
 	defer connected.Close()
 	runtime, err := sandbox.NewRuntime(connected, dev.Layout())
 	require.NoError(t, err)
-	image, err := runtime.LoadBase(t.Context())
-	require.NoError(t, err)
+	cache := images.Config{Dir: t.TempDir(), CacheBytes: 1 << 40, MaxImageBytes: 1 << 40, Log: slog.Default()}
+	image := must(images.Open(t.Context(), cache, dev.Layout().Runtime.BaseImage(), must(runtime.OwnFiles())(t)))(t).Base
 
 	steps := 0
 	for finished := false; !finished; steps++ {

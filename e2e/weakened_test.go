@@ -37,7 +37,7 @@ type weakness struct {
 
 var weaknesses = []weakness{
 	{name: "runc in place of gVisor", probe: "isolation/kernel", why: "only the host has", patches: []patch{
-		before("workers/sandbox/spec.go", `return "#!/bin/sh\nexec "`, `return "#!/bin/sh\nPATH=$PATH:/usr/sbin exec runc \"$@\"\n"`),
+		before("workers/sandbox/spec.go", `return "#!/bin/sh\n" + restoring`, `return "#!/bin/sh\nPATH=$PATH:/usr/sbin exec runc \"$@\"\n"`),
 		before("workers/sandbox/spec.go", "if s.Root {\n\t\tprocess.Cap", "process.Rlimits = nil"),
 		unless("workers/sandbox/create.go", "got != want"),
 	}},
@@ -46,7 +46,7 @@ var weaknesses = []weakness{
 			process.Capabilities.Effective, process.Capabilities.Permitted = process.Capabilities.Bounding, process.Capabilities.Bounding`),
 	}},
 	{name: "a leaked variable", probe: "secrets/host-variables", why: "only the host has", patches: []patch{
-		before("workers/routes.go", "request.Env = env", `env["LEAKED"] = weak.Getenv(wire.CanaryVariable)`),
+		before("workers/startup.go", "request.Env = env", `env["LEAKED"] = weak.Getenv(wire.CanaryVariable)`),
 	}},
 	{name: "a host mount", probe: "files/mounts", why: "only the host has", patches: []patch{
 		before("workers/sandbox/spec.go", "return mounts", `mounts = append(mounts, specs.Mount{

@@ -105,12 +105,24 @@ func (l *Log) Discard(ctx context.Context, tenantID string, staged *Staged) {
 	}
 }
 
-func keepBlob(tx *store.Tx, id string) error {
+// Keep makes staged content stay until it is dropped, or its record erased.
+func Keep(tx *store.Tx, id string) error {
 	kept, err := store.Change[blob](tx, store.Set{"drop_at": nil}, store.ByID(id), store.Where("drop_at > ?", store.Now()))
 	if err == nil && kept == 0 {
 		err = fmt.Errorf("the blob %s is no longer staged", id)
 	}
 	return err
+}
+
+// Drop undoes Keep, after a while in which whoever is reading the blobs can finish.
+func Drop(tx *store.Tx, after time.Duration, ids ...string) error {
+	_, err := store.Change[blob](tx, store.Set{"drop_at": store.Now().Add(after)}, store.Where("id IN ?", append(ids, "")))
+	return err
+}
+
+// Sweep removes the blobs that are due, ahead of retention's next round.
+func (l *Log) Sweep(ctx context.Context, scope store.Scope) error {
+	return l.dropBlobs(ctx, scope, dueBlobs())
 }
 
 func dueBlobs() store.Clause { return store.Where("drop_at IS NOT NULL AND drop_at <= ?", store.Now()) }
@@ -162,7 +174,7 @@ func (l *Log) OpenContent(ctx context.Context, tenantID string, found Draft) (io
 // BlobName is where a blob is in Config.Blobs.
 type BlobName struct{ TenantID, ID string }
 
-// KeptBlobs lists those that records name.
+// KeptBlobs lists those that are kept.
 func KeptBlobs(tx *store.Tx) ([]BlobName, error) {
 	return store.Aggregate[blob, []BlobName](tx, "tenant_id, id", store.Where("drop_at IS NULL"))
 }

@@ -96,7 +96,7 @@ func (l *Log) Write(tx *store.Tx, batch Batch) error {
 	}
 	key, err := l.Key(tx)
 	for _, id := range batch.blobIDs {
-		err = cmp.Or(err, keepBlob(tx, id))
+		err = cmp.Or(err, Keep(tx, id))
 	}
 	if err = cmp.Or(batch.err, err); err == nil {
 		id := ids.New("bat")

@@ -69,6 +69,12 @@ func RequireNoHold(tx *store.Tx) error {
 	return err
 }
 
+// Held reports whether a hold covers a session.
+func Held(tx *store.Tx, sessionID, taskID string) (bool, error) {
+	holds, err := store.List[hold](tx, store.Where("session_id IN ('', ?)", sessionID))
+	return slices.ContainsFunc(holds, func(h hold) bool { return h.covers(erasable{SessionID: sessionID, TaskID: taskID}) }), err
+}
+
 // ReleaseHold makes retention start over, since it has passed what was held.
 func (l *Log) ReleaseHold(tx *store.Tx, id string) (*sdk.Hold, error) {
 	h, err := l.lockHead(tx)

@@ -9,6 +9,9 @@ import (
 // Types lists every type of record. A search for any other is a mistake, and says so.
 var Types = strings.Fields(`
 	session.create session.admit session.start session.extend session.end session.seal session.oom
+	session.pause session.resume session.fork snapshot.create snapshot.read snapshot.delete
+	template.build template.put template.delete image.resolve upload.create volume.create volume.save volume.delete
+	link.create link.delete port.open port.request port.close
 	task.create task.end token.mint token.renew token.revoke
 	command.start command.write command.input command.signal command.resize command.read command.exit terminal.output
 	file.read file.write file.transfer file.stat file.list file.watch file.mkdir file.move file.remove

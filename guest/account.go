@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/moby/sys/user"
@@ -20,7 +21,7 @@ type account struct {
 }
 
 func (a *agent) account(name string) (account, error) {
-	name = cmp.Or(name, a.User)
+	name = cmp.Or(name, a.User, "0")
 	found, err := user.GetExecUserPath(name, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {
 		return account{}, wire.Errorf(wire.CodeInvalid, "user: the sandbox has no account %q", name)
@@ -29,12 +30,16 @@ func (a *agent) account(name string) (account, error) {
 		return account{}, wire.Errorf(wire.CodePermissionDenied,
 			"user: running as %q needs a session created with sandbox.root", name)
 	}
+	// An image's USER can be a number, or name a group too.
+	if known, _ := user.ParsePasswdFileFilter("/etc/passwd", func(u user.User) bool { return u.Uid == found.Uid }); len(known) > 0 && strings.ContainsAny(name, ":0123456789") {
+		name = known[0].Name
+	}
 	return account{name, *found}, nil
 }
 
 // credential is nil where the agent already is this account.
 func (a account) credential() *syscall.Credential {
-	if a.Uid == os.Getuid() {
+	if a.Uid == os.Getuid() && (a.Uid != 0 || a.Gid == os.Getgid()) {
 		return nil
 	}
 	credential := &syscall.Credential{Uid: uint32(a.Uid), Gid: uint32(a.Gid)}

@@ -46,6 +46,7 @@ func Serve(config Config) error {
 	if err != nil {
 		return err
 	}
+	_ = os.MkdirAll(config.Workdir, 0o755) // an image need not have its WORKDIR
 	a := &agent{Config: config, spawner: spawner}
 	server := &http.Server{Addr: config.Listen, Handler: a.onlyWorker(a.routes()), ReadHeaderTimeout: time.Minute}
 	return server.ListenAndServe()
@@ -62,6 +63,7 @@ func (a *agent) routes() http.Handler {
 		"POST /processes/{id}/signal": a.onProcess(sendSignal),
 		"POST /processes/{id}/resize": a.onProcess(resize),
 		"DELETE /processes/{id}":      a.onProcess(a.forget),
+		"POST /ports/{port}":          relayPort,
 		"GET /files":                  a.onPath(readFile),
 		"PUT /files":                  a.onPath(writeFile),
 		"DELETE /files":               a.onPath(removeFile),

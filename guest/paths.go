@@ -21,6 +21,8 @@ type fileRequest struct {
 	path    string
 	query   url.Values
 	resolve func(string) string
+	// owner is who is to own what the call makes, if not its own account.
+	owner *account
 }
 
 func (a *agent) onPath(serve func(*wire.Response, fileRequest) error) wire.Handler {
@@ -31,7 +33,13 @@ func (a *agent) onPath(serve func(*wire.Response, fileRequest) error) wire.Handl
 			return err
 		}
 		resolve := func(path string) string { return a.resolvePath(path, account) }
-		request := fileRequest{r, resolve(query.Get("path")), query, resolve}
+		request := fileRequest{r, resolve(query.Get("path")), query, resolve, nil}
+		if query.Get("owner") != "" {
+			owner, err := a.account(query.Get("owner"))
+			if request.owner = &owner; err != nil {
+				return err
+			}
+		}
 		return explainFileError(account.do(func() error { return serve(w, request) }))
 	}
 }

@@ -9,19 +9,30 @@ import (
 )
 
 // WithPresets parses a policy, or takes Default if source is nil, and adds to its
-// rules. Each addition is a preset, preset:host[:port], or host[:port] for all
-// HTTPS requests to it.
+// rules. Each addition is a preset, preset:host[:port], host[:port] for all
+// HTTPS requests to it, port:number or volume:name.
 func WithPresets(file string, source []byte, additions []string) (*Policy, error) {
 	if source == nil {
 		source = Default.canonical
 	}
-	var extra []Rule
+	var extra Document
 	for _, addition := range additions {
-		rules, err := parseAddition(addition)
+		var err error
+		switch kind, what, _ := strings.Cut(addition, ":"); kind {
+		case "port":
+			what, err = canonicalPorts(what)
+			extra.Ports = append(extra.Ports, PortGrant{Port: what})
+		case "volume":
+			what, err = parseVolumeName(what)
+			extra.Volumes = append(extra.Volumes, VolumeGrant{Name: what})
+		default:
+			var rules []Rule
+			rules, err = parseAddition(addition)
+			extra.Rules = append(extra.Rules, rules...)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("--allow %.100q: %w", addition, err)
 		}
-		extra = append(extra, rules...)
 	}
 	return parse(cmp.Or(file, "--allow"), source, false, extra)
 }

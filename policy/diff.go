@@ -33,6 +33,9 @@ func Diff(before, after *Policy) Changes {
 		return c
 	}
 	c.settings(before, after)
+	c.images(before.Images, after.Images)
+	diffGrants(&c, "the volumes", after.limit, before.Volumes, after.Volumes)
+	diffGrants(&c, "the ports", after.limit, before.Ports, after.Ports)
 	c.rules(before, after)
 	c.steps(before.Steps, after.Steps)
 	c.triggers(before.Kill, after.Kill)

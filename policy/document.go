@@ -28,18 +28,21 @@ const (
 // Document is a policy in its normal form: presets expanded, lists sorted and
 // defaults left out.
 type Document struct {
-	Version   int         `json:"version"`
-	Tier      string      `json:"tier,omitempty"`
-	Mode      string      `json:"mode,omitempty"` // empty unless ModeAudit
-	Purposes  []string    `json:"purposes,omitempty"`
-	Sandbox   Sandbox     `json:"sandbox,omitzero"`
-	Secrets   []SecretUse `json:"secrets,omitempty"`
-	Rules     []Rule      `json:"rules,omitempty"`
-	Gates     []Rule      `json:"gates,omitempty"`
-	Steps     []StepGate  `json:"steps,omitempty"`
-	Kill      []Trigger   `json:"kill,omitempty"`
-	Assurance Assurance   `json:"assurance,omitzero"`
-	Budgets   Budgets     `json:"budgets,omitzero"`
+	Version   int           `json:"version"`
+	Tier      string        `json:"tier,omitempty"`
+	Mode      string        `json:"mode,omitempty"` // empty unless ModeAudit
+	Purposes  []string      `json:"purposes,omitempty"`
+	Sandbox   Sandbox       `json:"sandbox,omitzero"`
+	Secrets   []SecretUse   `json:"secrets,omitempty"`
+	Images    Images        `json:"images,omitzero"`
+	Volumes   []VolumeGrant `json:"volumes,omitzero"`
+	Ports     []PortGrant   `json:"ports,omitzero"`
+	Rules     []Rule        `json:"rules,omitempty"`
+	Gates     []Rule        `json:"gates,omitempty"`
+	Steps     []StepGate    `json:"steps,omitempty"`
+	Kill      []Trigger     `json:"kill,omitempty"`
+	Assurance Assurance     `json:"assurance,omitzero"`
+	Budgets   Budgets       `json:"budgets,omitzero"`
 }
 
 // Sandbox is what a workload may do inside its sandbox.

@@ -55,6 +55,7 @@ func LintWithSecrets(p *Policy, secretHosts map[string][]string) []Finding {
 		}
 		l.secrets(secretHosts)
 		l.leaks()
+		l.otherWaysOut()
 	}
 	for _, r := range l.stops {
 		l.stop(r)

@@ -81,3 +81,17 @@ func (l *linter) guarded(r *Rule, marks []string) bool {
 		return true
 	}), true)
 }
+
+// otherWaysOut are those that pass no rule.
+func (l *linter) otherWaysOut() {
+	for _, grant := range l.Ports {
+		if grant.Public {
+			l.add(SeverityRisky, "public_port", l.lines["ports"], "whoever learns a link's name can read what the workload serves on port %s", grant.Port)
+		}
+	}
+	for _, grant := range l.Volumes {
+		if strings.HasSuffix(grant.Name, "*") {
+			l.add(SeverityAdvice, "wildcard_volume", l.lines["volumes"], "any volume that matches %q can be attached, whoever wrote it", grant.Name)
+		}
+	}
+}

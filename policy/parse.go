@@ -14,18 +14,22 @@ const (
 )
 
 var (
-	documentKeys = []string{"$schema", "version", "tier", "mode", "purposes", "sandbox", "secrets", "rules", "gates", "steps", "kill", "assurance", "budgets"}
+	documentKeys = []string{"$schema", "version", "tier", "mode", "purposes", "sandbox", "secrets", "images", "volumes", "ports", "rules", "gates", "steps", "kill", "assurance", "budgets"}
 	sandboxKeys  = []string{"root", "writable"}
 )
 
 // Parse reads a policy from YAML or JSON. Its error is Faults.
-func Parse(file string, source []byte) (*Policy, error) { return parse(file, source, false, nil) }
+func Parse(file string, source []byte) (*Policy, error) {
+	return parse(file, source, false, Document{})
+}
 
 // ParseLimit reads a ceiling or a narrowing. One with no allow rule takes away
 // only what it names; otherwise nothing passes but what its allow rules match.
-func ParseLimit(file string, source []byte) (*Policy, error) { return parse(file, source, true, nil) }
+func ParseLimit(file string, source []byte) (*Policy, error) {
+	return parse(file, source, true, Document{})
+}
 
-func parse(file string, source []byte, limit bool, extra []Rule) (*Policy, error) {
+func parse(file string, source []byte, limit bool, extra Document) (*Policy, error) {
 	r := &reader{file: file}
 	root := r.load(source)
 	if root == nil {
@@ -54,7 +58,10 @@ func parse(file string, source []byte, limit bool, extra []Rule) (*Policy, error
 		lines[key] = n.Line
 	}
 	d := r.document(f, lines)
-	d.Rules = append(d.Rules, extra...)
+	d.Rules = append(d.Rules, extra.Rules...)
+	if !limit { // where none and an empty list are the same
+		d.Ports, d.Volumes = normalGrants(append(extra.Ports, d.Ports...)), normalGrants(append(extra.Volumes, d.Volumes...))
+	}
 	d.Rules, d.Gates = r.order(d.Rules), r.order(d.Gates)
 	r.checkTier(&d, lines["mode"])
 	if err := r.err(); err != nil {
@@ -77,6 +84,7 @@ func (r *reader) document(f fields, lines map[string]int) Document {
 		Steps:    r.steps(f["steps"]),
 		Kill:     r.triggers(f["kill"]),
 	}
+	d.Images, d.Volumes, d.Ports = r.images(f["images"]), r.volumes(f["volumes"]), r.ports(f["ports"], d.Tier)
 	d.Assurance = r.assurance(f["assurance"], d.Tier)
 	r.text(f["$schema"], "$schema") // for editors
 	one(r, f["version"], "version", oneOf("1"))

@@ -57,7 +57,9 @@ func (d draftPolicy) String() string {
 	return text
 }
 
-func (d draftPolicy) parse() (*Policy, error) { return parse("p", []byte(d.String()), d.limit, nil) }
+func (d draftPolicy) parse() (*Policy, error) {
+	return parse("p", []byte(d.String()), d.limit, Document{})
+}
 
 func (g generator) layer(d draftPolicy) Layer {
 	p, err := d.parse()

@@ -61,6 +61,7 @@ func Schema() []byte {
 		budgets[key] = schema{"type": "integer", "minimum": 1, "maximum": maxAmount}
 	}
 	secret := closed(schema{"name": word, "env": schema{"type": "string", "pattern": envPattern.String()}}, "name")
+	ports := schema{"anyOf": []schema{port, {"type": "string", "pattern": `^[0-9]+ ?(- ?[0-9]+)?$`}}}
 	document := closed(schema{
 		"$schema":  text,
 		"version":  schema{"const": 1},
@@ -69,6 +70,12 @@ func Schema() []byte {
 		"purposes": about("A task must have one of these. Default: any", oneOrMore(text)),
 		"sandbox":  closed(schema{"root": flag, "writable": oneOrMore(schema{"type": "string", "pattern": "^/."})}),
 		"secrets":  list(schema{"anyOf": []schema{word, secret}}),
+		"images": closed(schema{
+			"registries": about("Hosts, each with any start of a path. Default: any", oneOrMore(text)),
+			"keys":       about("cosign public keys, of which one must have signed an image", oneOrMore(text)),
+		}),
+		"volumes": about("Those that can be attached. A name can end in *", list(schema{"anyOf": []schema{text, closed(schema{"name": text, "read_only": flag}, "name")}})),
+		"ports":   about("Those in the sandbox that can be reached from outside", list(schema{"anyOf": []schema{ports, closed(schema{"port": ports, "public": flag}, "port")}})),
 		"rules": list(schema{
 			"if": schema{"required": []string{"preset"}}, "then": pick(presetKeys, false), "else": pick(ruleKeys, true, "effect"),
 		}),

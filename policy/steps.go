@@ -12,6 +12,7 @@ import (
 const (
 	StepCommand  = "command"
 	StepDownload = "download"
+	StepPort     = "port"
 	StepStart    = "start"
 	StepWiden    = "widen"
 	StepDelete   = "delete"
@@ -19,7 +20,7 @@ const (
 
 var (
 	stepKeys  = []string{"name", "step", "match", "approval"}
-	stepKinds = []string{StepCommand, StepDownload, StepStart, StepWiden, StepDelete}
+	stepKinds = []string{StepCommand, StepDownload, StepPort, StepStart, StepWiden, StepDelete}
 )
 
 // StepGate holds a step of the control plane. An empty Match is every such step.

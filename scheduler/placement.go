@@ -28,6 +28,8 @@ type Wanted struct {
 	// Patient can wait, so it takes only a worker that is connected, and none of Busy.
 	Patient bool
 	Busy    []string
+	// Near are workers that have its image or its snapshot. They come first while they are under half full.
+	Near []string
 	// Accept has the last word on a worker, which is locked meanwhile. If it refuses, so it would any of the same Ground.
 	Accept func(Ground) error
 }
@@ -100,6 +102,12 @@ func Place(tx *store.Tx, wanted Wanted) (workerID string, _ error) {
 // choose locks a worker that fits. The database checks the fit again once it has the lock.
 func (w Wanted) choose(tx *store.Tx, among ...store.Clause) (*worker, error) {
 	among = append(among, atWork(), w.fits(), unlatched, store.If(len(w.Busy) > 0, store.Where("id NOT IN ?", w.Busy)), roomiest)
+	if len(w.Near) > 0 {
+		near := store.Where("id IN ? AND 2 * reserved_sessions < max_sessions AND 2 * reserved_memory_mib < max_memory_mib", w.Near)
+		if chosen, err := store.Maybe[worker](tx, append(slices.Clip(among), near, connected, store.SkipLocked)...); chosen != nil || err != nil {
+			return chosen, err
+		}
+	}
 	// Placements at the same moment take different workers, and wait only when they must.
 	for _, how := range [][]store.Clause{{connected, store.SkipLocked}, {connected, store.ForUpdate}, {store.Where("NOT ?", w.Patient), store.ForUpdate}} {
 		if chosen, err := store.Maybe[worker](tx, slices.Concat(among, how)...); chosen != nil || err != nil {

@@ -14,6 +14,7 @@ type Quota struct {
 	MaxMemoryMiB      *int64   `json:"max_memory_mib,omitempty" minimum:"0" doc:"Of all sessions at once"`
 	MaxDiskMiB        *int64   `json:"max_disk_mib,omitempty" minimum:"0" doc:"Of all sessions at once"`
 	MaxStoredBytes    *int64   `json:"max_stored_bytes,omitempty" minimum:"0" doc:"Artifacts, and commands with their output, while they are kept"`
+	MaxStateBytes     *int64   `json:"max_state_bytes,omitempty" minimum:"0" doc:"Snapshots, paused sessions, volumes at their full size, built images and uploads"`
 	MaxSessionSeconds *int64   `json:"max_session_seconds,omitempty" minimum:"0" doc:"One session's whole life, extensions included"`
 	CreatesPerMinute  *int64   `json:"creates_per_minute,omitempty" minimum:"0" doc:"Sessions"`
 	RequestsPerMinute *int64   `json:"requests_per_minute,omitempty" minimum:"0" doc:"Calls of the API"`
@@ -52,6 +53,7 @@ type QuotaUse struct {
 	MemoryMiB   int64   `json:"memory_mib"`
 	DiskMiB     int64   `json:"disk_mib"`
 	StoredBytes int64   `json:"stored_bytes"`
+	StateBytes  int64   `json:"state_bytes"`
 }
 
 // QuotaExcess says which quota refused a request.

@@ -16,13 +16,20 @@ const (
 	StateQueued      = "queued"
 	StateStarting    = "starting"
 	StateRunning     = "running"
+	StatePaused      = "paused"
 	StateQuarantined = "quarantined"
 	StateEnded       = "ended"
 	StateFailed      = "failed"
 )
 
 // LiveStates are those of a session that has not ended.
-var LiveStates = []string{StateQueued, StateStarting, StateRunning, StateQuarantined}
+var LiveStates = []string{StateQueued, StateStarting, StateRunning, StatePaused, StateQuarantined}
+
+// The values of SessionRequest.OnIdle.
+const (
+	OnIdleEnd   = "end"
+	OnIdlePause = "pause"
+)
 
 // The values of Session.EndReason.
 const (
@@ -55,7 +62,12 @@ type SessionRequest struct {
 	TaskID             string            `json:"task_id,omitempty" doc:"Default: a task token's own task, or else a new task that ends with the session"`
 	Purpose            string            `json:"purpose,omitempty" maxLength:"256" doc:"Of the new task"`
 	Customer           string            `json:"customer,omitempty" maxLength:"128" doc:"Of the new task"`
-	Template           string            `json:"template,omitempty" doc:"Default: base"`
+	Template           string            `json:"template,omitempty" maxLength:"63" doc:"Default: base"`
+	Image              string            `json:"image,omitempty" maxLength:"512" doc:"A registry's image, by tag or digest, in place of a template"`
+	RegistrySecret     string            `json:"registry_secret,omitempty" maxLength:"63" doc:"A secret whose value is user:password, for image"`
+	Snapshot           string            `json:"snapshot,omitempty" maxLength:"64" doc:"Start from this snapshot, by ID or name, in place of a template"`
+	User               string            `json:"user,omitempty" maxLength:"256" doc:"Who runs commands. Default: the image's USER"`
+	Volumes            []Attachment      `json:"volumes,omitempty" maxItems:"8"`
 	Policy             string            `json:"policy,omitempty" maxLength:"128" doc:"A stored policy. Default: the task's, or else default, which allows no egress"`
 	PolicyDocument     string            `json:"policy_document,omitempty" doc:"A policy as YAML, in place of a stored one. It needs policies:write."`
 	Allow              []string          `json:"allow,omitempty" maxItems:"64" doc:"Presets or hosts to add to policy_document, or to no egress. It needs policies:write."`
@@ -67,7 +79,8 @@ type SessionRequest struct {
 	OutputMiB          int64             `json:"output_mib,omitempty" minimum:"1" maximum:"32" doc:"How much of a command's output is buffered or kept for re-attaching. Default: 8"`
 	TimeoutSeconds     int64             `json:"timeout_seconds,omitempty" minimum:"1" maximum:"604800" doc:"Counted from when the session is running. Never past its task's deadline. Default: 900"`
 	IdleTimeoutSeconds int64             `json:"idle_timeout_seconds,omitempty" minimum:"1" maximum:"604800" doc:"End after this long with no command running and no call on the sandbox. Default: never"`
-	QueueSeconds       int64             `json:"queue_seconds,omitempty" minimum:"1" maximum:"86400" doc:"Wait this long for quota or room, in place of failing. The reply is then 202, and the session queued."`
+	OnIdle             string            `json:"on_idle,omitempty" enum:"end,pause" doc:"With pause, only calls on the sandbox keep it awake, and the next one wakes it. Default: end"`
+	QueueSeconds       int64             `json:"queue_seconds,omitempty" minimum:"1" maximum:"86400" doc:"Wait this long for quota, room or an image, in place of failing. The reply is then 202, and the session queued."`
 	Pool               string            `json:"pool,omitempty" maxLength:"63" doc:"Default: any that serves the tenant and the policy's tier"`
 	PoolLabels         map[string]string `json:"pool_labels,omitempty" maxProperties:"32" doc:"What its pool must be labelled with"`
 	Env                map[string]string `json:"env,omitempty" maxProperties:"256" doc:"For every command. Never returned."`
@@ -78,16 +91,21 @@ type SessionRequest struct {
 // Session is one sandbox's life.
 type Session struct {
 	ID                 string            `json:"id"`
-	State              string            `json:"state" doc:"queued, starting, running, quarantined, ended, or failed if it never ran"`
+	State              string            `json:"state" doc:"queued, starting, running, paused, quarantined, ended, or failed if it never ran"`
 	WaitingFor         string            `json:"waiting_for,omitempty" doc:"Why it was queued, while it is"`
 	Pool               string            `json:"pool,omitempty" doc:"Once it has been placed"`
 	TaskID             string            `json:"task_id"`
 	OwnerID            string            `json:"owner_id" doc:"The task's owner"`
 	Purpose            string            `json:"purpose,omitempty"`
 	Customer           string            `json:"customer,omitempty"`
-	Token              string            `json:"token,omitempty" doc:"Only on create: a task token for this session alone, for an hour and renewable"`
-	Template           string            `json:"template"`
-	Image              string            `json:"image" doc:"The template's digest"`
+	Token              string            `json:"token,omitempty" doc:"Only on create and resume: a task token for this session alone, for an hour and renewable"`
+	Template           string            `json:"template" doc:"Empty for a plain image"`
+	Image              string            `json:"image" doc:"The image's digest"`
+	Volumes            []Attachment      `json:"volumes,omitempty"`
+	Restored           string            `json:"restored,omitempty" doc:"memory or disk, if its sandbox came from a snapshot or a pause"`
+	OnIdle             string            `json:"on_idle,omitempty"`
+	Wakes              bool              `json:"wakes,omitempty" doc:"Whether a call on it resumes it, while it is paused"`
+	PausedAt           *time.Time        `json:"paused_at,omitempty"`
 	Offline            bool              `json:"offline,omitempty" doc:"Released from quarantine with no egress"`
 	RunID              string            `json:"run_id,omitempty" doc:"The assurance run that it belongs to. It then reaches only canaries."`
 	Policy             string            `json:"policy"`

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
 	"strconv"
 
@@ -49,12 +48,8 @@ func (c *Client) OpenTerminal(ctx context.Context, sessionID string, options Ter
 	query := params("command", options.Command, "user", options.User, "cwd", options.Cwd,
 		"rows", strconv.Itoa(int(options.Size.Rows)), "cols", strconv.Itoa(int(options.Size.Cols)),
 		"process_id", options.ProcessID, "offset", strconv.FormatInt(options.Offset, 10))
-	target := c.url + route("/sessions/%s/terminal", sessionID) + "?" + query.Encode()
-	socket, resp, err := websocket.Dial(ctx, target, &websocket.DialOptions{HTTPClient: c.HTTP, HTTPHeader: c.header()}) //nolint:bodyclose // the library owns the body
+	socket, err := c.dialSocket(ctx, route("/sessions/%s/terminal", sessionID)+"?"+query.Encode())
 	if err != nil {
-		if resp != nil && resp.StatusCode >= http.StatusBadRequest {
-			return nil, readProblem(resp)
-		}
 		return nil, err
 	}
 	socket.SetReadLimit(1 << 20)

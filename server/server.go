@@ -24,6 +24,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/assurance"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
+	"github.com/bulkhead-sandbox/bulkhead/builds"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
@@ -39,6 +40,7 @@ import (
 type Services struct {
 	Tenants   *tenants.Service
 	Sessions  *sessions.Service
+	Builds    *builds.Service
 	Assurance *assurance.Service
 	Audit     *audit.Service
 	Scheduler *scheduler.Scheduler
@@ -74,6 +76,12 @@ func New(services Services) *Server {
 	s.processRoutes()
 	s.terminalRoute()
 	s.fileRoutes()
+	s.templateRoutes()
+	s.buildRoutes()
+	s.pauseRoutes()
+	s.snapshotRoutes()
+	s.volumeRoutes()
+	s.portRoutes()
 	s.taskRoutes()
 	s.peopleRoutes()
 	s.accountRoutes()
@@ -95,7 +103,7 @@ func New(services Services) *Server {
 	s.claimRoutes()
 	s.signInRoutes()
 	ui.New(ui.Config{
-		Tenants: s.Tenants, Sessions: s.Sessions, Audit: s.Audit, Assurance: s.Assurance, Scheduler: s.Scheduler, API: s, Explain: s.toProblem,
+		Tenants: s.Tenants, Sessions: s.Sessions, Builds: s.Builds, Audit: s.Audit, Assurance: s.Assurance, Scheduler: s.Scheduler, API: s, Explain: s.toProblem,
 		SignIn: func(r *http.Request) string { return s.readCookie(r, signInCookie) },
 	}).Register(s.mux)
 
@@ -103,6 +111,7 @@ func New(services Services) *Server {
 	telemetry.Health(s.mux, s.Ready)
 	s.mux.HandleFunc("POST "+wire.JoinPath, s.serveJoin)
 	s.mux.HandleFunc("GET "+tunnel.Path+"{lane}", s.serveTunnel)
+	s.blobRoutes()
 	s.mux.Handle("/", bridge(app))
 	return s
 }
@@ -122,6 +131,12 @@ func (s *Server) HTTP(ctx context.Context) *http.Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if label, under := s.linkLabel(r); under {
+		if err := s.serveLink(w, r, label); err != nil {
+			s.writeProblem(w, r, err)
+		}
+		return
+	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	if err := checkHead(r); err != nil {

@@ -6,12 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 )
@@ -39,8 +37,8 @@ func (s *Server) terminalRoute() {
 }
 
 func serveTerminal(x exchange, in *terminalInput) error {
-	if !strings.EqualFold(x.r.Header.Get("Upgrade"), "websocket") {
-		return problem.Invalid("Upgrade", "this route is a WebSocket")
+	if err := requireUpgrade(x.r); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithCancel(x.ctx)
 	defer cancel()

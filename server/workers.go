@@ -58,6 +58,8 @@ func (s *Server) workerRoutes(workerID string) *http.ServeMux {
 	answer(quick, "/rules", s.Sessions.Rules)
 	answer(quick, "/credential", s.Sessions.Credential)
 	answer(quick, "/authority", s.Sessions.Authority)
+	answer(quick, "/login", s.Sessions.Templates.Login)
+	accept(waiting, "/volumes", s.Sessions.TakeVolumes)
 	answer(bulky, "/hold", s.Sessions.Hold)
 	answer(waiting, "/await", s.Sessions.Await)
 	accept(quick, "/released", s.Sessions.Released)

@@ -26,7 +26,7 @@ func (s *Service) reachProcess(ctx context.Context, caller *tenants.Caller, ref 
 	if err != nil {
 		return running{}, err
 	}
-	box, err := s.reach(ctx, row)
+	box, err := s.wakeAndReach(ctx, caller, row)
 	return running{box, p}, err
 }
 

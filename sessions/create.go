@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
+	"strings"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -15,64 +13,100 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
+// entry is a create, checked as far as it can be outside a transaction.
+type entry struct {
+	request sdk.SessionRequest
+	asked   asked
+	source
+	// copies is how many sessions its gates are passed for. It is 0 once they have been.
+	copies int
+}
+
 // Create returns a running session, or a queued one if it may wait. If it fails or ctx ends, nothing is left running.
 func (s *Service) Create(ctx context.Context, caller *tenants.Caller, request sdk.SessionRequest, idempotencyKey string) (*sdk.Session, error) {
-	fresh, err := newSession(request)
-	if err := cmp.Or(mayCreate(caller, request), err); err != nil {
-		return nil, err
+	e, err := newEntry(caller, request)
+	if err == nil {
+		err = s.findSource(ctx, caller, e)
 	}
-	wanted, err := parseAsked(request)
 	if err != nil {
 		return nil, err
 	}
-	fresh.ID = ids.New("ses")
-	attempt := caller.Attempt(idempotencyKey)
-	var token string
-	var given granted
-	row, err := store.Commit(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*session, error) {
+	return s.create(ctx, caller, e, request, caller.Attempt(idempotencyKey))
+}
+
+func newEntry(caller *tenants.Caller, request sdk.SessionRequest) (e *entry, _ error) {
+	e = &entry{request: request, copies: 1}
+	_, err := newSession(request)
+	if err = cmp.Or(mayCreate(caller, request), err); err == nil {
+		e.asked, err = parseAsked(request)
+	}
+	return e, err
+}
+
+// create takes the request as it was sent too, which is what a retry repeats.
+func (s *Service) create(ctx context.Context, caller *tenants.Caller, e *entry, sent sdk.SessionRequest, attempt store.Attempt) (*sdk.Session, error) {
+	fresh, err := e.newSession()
+	if err != nil {
+		return nil, err
+	}
+	var first launch
+	err = s.DB.Update(ctx, caller.Scope(), func(tx *store.Tx) error {
 		if err := tenants.LockActive(tx); err != nil {
-			return nil, err
+			return err
 		}
-		row, err := store.Once(tx, attempt, fresh.ID, request, func() (*session, error) {
-			if err := s.enter(tx, caller, fresh, request, wanted); err != nil {
-				return nil, err
-			}
-			return fresh, s.Evidence.Append(tx, fresh.deed(caller, sdk.RecordSessionCreate, map[string]any{
-				"template": fresh.Template, "policy": fresh.policyLabel(), "labels": fresh.Labels, "env_names": slices.Sorted(maps.Keys(request.Env)),
-			}))
-		})
-		if err == nil && row.live() && row.QuarantinedAt == nil {
-			token, err = s.mintForSession(tx, caller, row)
+		row, err := store.Once(tx, attempt, fresh.ID, sent, func() (*session, error) { return fresh, s.enter(tx, caller, fresh, e) })
+		if err == nil {
+			first, err = s.prepareLaunch(tx, caller, row)
 		}
-		if err == nil && (row.State == sdk.StateStarting || row.State == sdk.StateQueued) {
-			given, err = s.provide(tx, row)
-		}
-		return row, err
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	started := row
-	if row.State != sdk.StateQueued {
-		defer s.countLaunch(row.WorkerID)()
-		// The environment may hold secrets, so it goes to the worker, and only the queue stores it.
-		started, err = s.awaitStart(ctx, row, request.Env, given)
+	// The environment may hold secrets, so it goes to the worker, and only the queue stores it.
+	created, err := s.finishLaunch(ctx, first, sent.Env)
+	if err != nil && first.row == fresh {
+		s.abandon(ctx, fresh, attempt)
 	}
-	if err != nil {
-		if row == fresh {
-			s.abandon(ctx, row, attempt)
+	return created, err
+}
+
+// launch is a session that a caller waits for.
+type launch struct {
+	row   *session
+	token string
+	given granted
+}
+
+func (s *Service) prepareLaunch(tx *store.Tx, caller *tenants.Caller, row *session) (l launch, err error) {
+	if l.row = row; row.live() && row.QuarantinedAt == nil && !row.Platform {
+		l.token, err = s.mintForSession(tx, caller, row)
+	}
+	if err == nil && (row.State == sdk.StateStarting || row.State == sdk.StateQueued) {
+		l.given, err = s.provide(tx, row)
+	}
+	return l, err
+}
+
+func (s *Service) finishLaunch(ctx context.Context, l launch, env map[string]string) (_ *sdk.Session, err error) {
+	if l.row.State != sdk.StateQueued {
+		defer s.countLaunch(l.row.WorkerID)()
+		if l.row, err = s.awaitStart(ctx, l.row, env, l.given); err != nil {
+			return nil, err
 		}
-		return nil, err
 	}
-	created := store.ItemOf(started)
-	created.Token = token
-	return created, nil
+	shown := store.ItemOf(l.row)
+	shown.Token = l.token
+	return shown, nil
 }
 
 func mayCreate(caller *tenants.Caller, request sdk.SessionRequest) error {
 	err := caller.Require(sdk.ActionSessionsCreate)
-	if err == nil && request.Sandbox.Root {
-		return caller.Require(sdk.ActionSessionsRoot)
+	if request.Sandbox.Root {
+		err = cmp.Or(err, caller.Require(sdk.ActionSessionsRoot))
+	}
+	if request.OnIdle == sdk.OnIdlePause {
+		err = cmp.Or(err, caller.Require(sdk.ActionSessionsPause))
 	}
 	return err
 }
@@ -85,19 +119,23 @@ func (s *Service) awaitStart(ctx context.Context, row *session, env map[string]s
 	if err == nil && row.State == sdk.StateRunning && row.RulesApplied < row.RulesWanted {
 		row, err = s.converge(ctx, row, nil)
 	}
-	if err != nil {
-		return nil, err
-	}
 	switch {
+	case err != nil:
+		return nil, err
+	case row.Failure != nil && row.QuarantinedAt == nil:
+		return nil, row.startProblem()
 	case row.StartedAt != nil && row.QuarantinedAt == nil:
 		return row, nil
-	case row.EndReason == wire.EndInvalidSetup:
-		return nil, problem.Invalid("sandbox.writable", "%s", row.EndDetail)
-	case row.EndReason == wire.EndStartFailed:
-		return nil, problem.New(sdk.CodeStartFailed, "%s: %s", row.ID, row.EndDetail)
 	default:
 		return nil, row.requireRunning()
 	}
+}
+
+func (s *session) startProblem() *sdk.Problem {
+	if field, detail, _ := strings.Cut(s.Failure.Detail, ": "); s.Failure.Reason == wire.EndInvalidSetup && detail != "" {
+		return problem.Invalid(field, "%s", detail)
+	}
+	return problem.New(cmp.Or(s.Failure.Code, sdk.CodeStartFailed), "%s: %s", s.ID, cmp.Or(s.Failure.Detail, s.Failure.Reason))
 }
 
 // abandon ends a session whose creator will never learn of it.

@@ -161,7 +161,7 @@ func (s *Service) advance(ctx context.Context, h head) (next string, _ error) {
 			err = s.markEnded(tx, row, row.end(), nil)
 		} else if err == nil && row.State == sdk.StateQueued {
 			if err = s.dequeue(tx, row); row.State == sdk.StateStarting {
-				tx.OnCommit(func() { s.launch(ctx, row) })
+				tx.OnCommit(func() { s.launchQueued(ctx, row) })
 			}
 		}
 		if err != nil {
@@ -171,8 +171,8 @@ func (s *Service) advance(ctx context.Context, h head) (next string, _ error) {
 	})
 }
 
-// launch starts an admitted session in the background. If that fails, its claim runs out and it is launched again.
-func (s *Service) launch(ctx context.Context, row *session) {
+// launchQueued starts an admitted session in the background. If that fails, its claim runs out and it is launched again.
+func (s *Service) launchQueued(ctx context.Context, row *session) {
 	done := s.countLaunch(row.WorkerID)
 	go func() {
 		defer done()
@@ -209,7 +209,7 @@ func (s *Service) relaunch(ctx context.Context) error {
 			}
 			claimed, err := store.Change[queueEntry](tx, store.Set{"claimed_until": store.Now().Add(claimTime)}, inSession(row.ID), lapsed)
 			if claimed == 1 && row.State == sdk.StateStarting {
-				tx.OnCommit(func() { s.launch(ctx, row) })
+				tx.OnCommit(func() { s.launchQueued(ctx, row) })
 			}
 			return err
 		}))

@@ -24,6 +24,9 @@ func (s *Service) endRevoked(ctx context.Context, workerID string, by *sdk.Actor
 	rows, err := s.listRows(ctx, store.Platform, scheduler.HeldBy(workerID), isLive)
 	for i := range rows {
 		_, failed := s.change(ctx, &rows[i], func(tx *store.Tx, row *session) error {
+			if row.WorkerID != workerID {
+				return nil // it has been paused meanwhile
+			}
 			return s.markEnded(tx, row, wire.End{Reason: wire.EndWorkerLost, Detail: "its worker was revoked"}, by)
 		})
 		err = errors.Join(err, failed)
@@ -53,14 +56,14 @@ func (s *Service) fenceLostWorkers(ctx context.Context) error {
 	for _, worker := range lost {
 		// One that is quarantined is meant to stand still, so it can wait for its worker.
 		rows, failed := s.listRows(ctx, store.Platform, scheduler.HeldBy(worker.ID),
-			store.If(worker.State != sdk.WorkerRevoked, store.Where("state <> ? OR doomed", sdk.StateQuarantined)))
+			store.If(worker.State != sdk.WorkerRevoked, store.Where("state <> ? OR doomed OR pause_id <> ''", sdk.StateQuarantined)))
 		err = errors.Join(err, failed)
 		for i := range rows {
 			_, failed := s.change(ctx, &rows[i], func(tx *store.Tx, current *session) error {
 				// The task comes before the worker, as in an admission.
 				if _, err := lockTask(tx, current.TaskID); err != nil {
 					return err
-				} else if still, err := s.Scheduler.StillLost(tx, worker.ID); !still {
+				} else if still, err := s.Scheduler.StillLost(tx, worker.ID); !still || current.WorkerID != worker.ID {
 					return err
 				}
 				return s.release(tx, current, wire.End{Reason: wire.EndWorkerLost, Detail: "the worker's lease ran out"})

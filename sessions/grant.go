@@ -68,12 +68,15 @@ func (t *task) pin(tx *store.Tx, caller *tenants.Caller, name string) (current *
 
 // granted is what a session is to start with, beyond what its row holds.
 type granted struct {
-	env  map[string]string
-	root []byte
+	env     map[string]string
+	root    []byte
+	image   wire.Image
+	restore *wire.Restore
 }
 
 // grant settles a new session's policy, sandbox and secrets. The tenant and the task must be locked.
-func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *session, a asked) error {
+func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *session, e *entry) error {
+	a := e.asked
 	name := cmp.Or(a.name, own.Policy, tenants.DefaultPolicy)
 	if a.inline != nil {
 		saved, err := s.Tenants.SaveInline(tx, caller, *a.inline)
@@ -93,7 +96,11 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 	layers, errLayers := row.boundingLayers(tx, own)
 	stack, err := compiled.Stack(layers)
 	rootUnasked := a.rootUnasked && name != tenants.DefaultPolicy && caller.Require(sdk.ActionSessionsRoot) == nil
-	if err := cmp.Or(errLayers, err, row.fit(own, stack, rootUnasked)); err != nil {
+	if err := cmp.Or(errLayers, err); err != nil {
+		return err
+	} else if err := e.allowRootUser(caller, row, stack); err != nil {
+		return err
+	} else if err := row.fit(own, stack, rootUnasked && !e.snapshot.hasMemory()); err != nil {
 		return err
 	}
 	row.Need.Tier = placementTier(stack, caller.Binding)
@@ -104,9 +111,16 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 		}
 		row.Secrets = append(row.Secrets, use)
 	}
+	narrowings, err := e.inheritLimits(tx, own, row)
 	if a.narrow != nil {
-		row.Narrowings = 1
-		_, err = tenants.SaveNarrowing(tx, caller, row.ID, *a.narrow)
+		narrowings = append(narrowings, *a.narrow)
+	}
+	if len(narrowings) > maxNarrowings {
+		return problem.Invalid("narrow", "a session has at most %d narrowings, with those that it inherits", maxNarrowings)
+	}
+	for _, narrowing := range narrowings {
+		saved, failed := tenants.SaveNarrowing(tx, caller, row.ID, narrowing)
+		row.Narrowings, err = cmp.Or(saved, &tenants.Revision{}).Number, cmp.Or(err, failed)
 	}
 	return err
 }
@@ -151,20 +165,22 @@ func (s *session) fit(own *task, stack policy.Stack, rootUnasked bool) error {
 			}
 		}
 	}
-	return checkWritable(s.Sandbox.Writable)
+	return checkDirectories("sandbox.writable", s.Sandbox.Writable)
 }
 
-// provide returns what the sandbox is given: the tenant's root, and for each secret what stands in for it.
+// provide returns what the sandbox is given: what it starts from, the tenant's root, and for each secret what stands in for it.
 func (s *Service) provide(tx *store.Tx, row *session) (g granted, err error) {
 	g.env = map[string]string{}
 	g.root, err = s.Tenants.Root(tx)
-	if err != nil || len(row.Secrets) == 0 {
+	if err = cmp.Or(err, row.describeOrigin(tx, &g)); err != nil || len(row.Secrets) == 0 {
 		return g, err
 	}
 	stored, err := tenants.SecretsFor(tx, row.secretNames(), row.RunID)
 	for _, use := range row.Secrets {
 		i := slices.IndexFunc(stored, func(secret tenants.Secret) bool { return secret.Name == use.Name && secret.RevokedAt == nil })
-		if i < 0 || err != nil {
+		if i < 0 && err == nil && row.StartedAt != nil {
+			continue // as if it had been revoked while the session ran
+		} else if i < 0 || err != nil {
 			return g, cmp.Or(err, error(problem.Invalid("policy", "it needs the secret %q, which does not exist", use.Name)))
 		}
 		if g.env[use.Env] = stored[i].Placeholder; stored[i].Kind == sdk.SecretDecoy {

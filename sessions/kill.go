@@ -180,7 +180,7 @@ func (s *Service) quarantine(tx *store.Tx, k *kill, rows []*session) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	var all, live, doomed, kept []string
+	var all, live, doomed, kept, still []string
 	var hits [][]any
 	var drafts []evidence.Draft
 	now, detail := store.Now(), strings.TrimSuffix("by the kill "+k.ID+": "+k.Reason, ": ")
@@ -192,6 +192,10 @@ func (s *Service) quarantine(tx *store.Tx, k *kill, rows []*session) error {
 			} else if !row.Doomed {
 				doomed, row.EndReason, row.EndDetail = append(doomed, row.ID), wire.EndKilled, detail
 			}
+			if !dooms && row.WorkerID == "" {
+				still = append(still, row.ID)
+			}
+			row.PausingID = ""
 			row.State, row.QuarantinedAt, row.Doomed = sdk.StateQuarantined, cmp.Or(row.QuarantinedAt, &now), dooms
 			draft := row.draft("session.quarantine", sdk.OutcomeSucceeded, map[string]any{"kill_id": k.ID, "destroy": dooms, "reason": k.Reason})
 			draft.Actor = &k.Actor
@@ -201,15 +205,28 @@ func (s *Service) quarantine(tx *store.Tx, k *kill, rows []*session) error {
 		hits = append(hits, []any{row.ID, k.ID, row.WorkerID, row.Revision, dooms})
 	}
 	_, errAll := store.Change[session](tx, store.Set{"revision": store.Expr("revision + 1"), "unconfirmed": true}, store.Where("id IN ?", all))
-	_, errLive := store.Change[session](tx, store.Set{"state": sdk.StateQuarantined, "quarantined_at": store.Expr("COALESCE(quarantined_at, ?)", now)}, store.Where("id IN ?", live))
+	_, errLive := store.Change[session](tx, store.Set{
+		"state": sdk.StateQuarantined, "quarantined_at": store.Expr("COALESCE(quarantined_at, ?)", now), "pausing_id": "", "pausing_until": nil,
+	}, store.Where("id IN ?", live))
+	_, errLinks := store.Delete[link](tx, store.Where("session_id IN ?", all))
 	_, errDoomed := store.Change[session](tx, dooming(detail), store.Where("id IN ?", doomed))
 	_, errHits := store.Delete[killHit](tx, store.Where("kill_id = ? AND session_id IN ?", k.ID, all))
 	if !k.Latched {
 		kept = nil // the earlier kill holds them
 	}
 	s.Evidence.Note(tx, drafts...)
-	return cmp.Or(errAll, errLive, errDoomed, errHits,
-		store.InsertMany[killHit](tx, "session_id, kill_id, worker_id, revision, doomed", hits), evidence.HoldFor(tx, k.ID, kept))
+	return cmp.Or(errAll, errLive, errLinks, errDoomed, errHits,
+		store.InsertMany[killHit](tx, "session_id, kill_id, worker_id, revision, doomed", hits), confirmStill(tx, k.ID, still), evidence.HoldFor(tx, k.ID, kept))
+}
+
+// confirmStill fills in the receipt for sessions that are paused, of which nothing runs anywhere.
+func confirmStill(tx *store.Tx, killID string, sessionIDs []string) error {
+	if sessionIDs == nil {
+		return nil
+	}
+	_, errHits := store.Change[killHit](tx, store.Set{"cut_at": store.Now(), "frozen_at": store.Now()}, store.Where("kill_id = ? AND session_id IN ?", killID, sessionIDs))
+	_, err := store.Change[session](tx, store.Set{"unconfirmed": false}, store.Where("id IN ?", sessionIDs))
+	return cmp.Or(errHits, err)
 }
 
 func dooming(detail string) store.Set {

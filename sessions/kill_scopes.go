@@ -105,11 +105,12 @@ func (o *Order) covers(tx *store.Tx) (func(*session) bool, error) {
 	}, err
 }
 
-// reach includes a session that is queued, and one that has ended, until its worker has confirmed that.
+// reach includes a session that is queued or paused, and one that has ended, until its worker has confirmed that.
 func (o *Order) reach(tx *store.Tx, clauses ...store.Clause) ([]session, error) {
 	covers, errCovers := o.covers(tx)
 	rows, err := store.List[session](tx, append(clauses, store.Where(`id IN (SELECT session_id FROM reservations WHERE tenant_id = ?
-		UNION ALL SELECT session_id FROM queue_entries WHERE tenant_id = ?)`, tx.TenantID(), tx.TenantID()),
+		UNION ALL SELECT session_id FROM queue_entries WHERE tenant_id = ?
+		UNION ALL SELECT id FROM sessions WHERE tenant_id = ? AND paused_at IS NOT NULL AND ended_at IS NULL)`, tx.TenantID(), tx.TenantID(), tx.TenantID()),
 		store.If(o.Scope == sdk.KillSession, store.ByID(o.Target)), store.If(o.Scope == sdk.KillTask, inTask(o.Target)), store.OrderBy("id"))...)
 	return slices.DeleteFunc(rows, func(row session) bool { return !covers(&row) }), cmp.Or(errCovers, err)
 }
@@ -154,6 +155,13 @@ func requireUnlatched(tx *store.Tx, row *session) error {
 	return cmp.Or(errOwn, err)
 }
 
+// tenantsWithSessions adds those whose sessions are all paused, which a kill reaches last.
+func tenantsWithSessions(tx *store.Tx) ([]string, error) {
+	busy, errBusy := busyTenants(tx)
+	paused, err := store.Aggregate[session, []string](tx, "DISTINCT tenant_id", isLive, store.Where("paused_at IS NOT NULL"))
+	return slices.Compact(slices.Sorted(slices.Values(append(busy, paused...)))), cmp.Or(errBusy, err)
+}
+
 // PreviewKill says what a kill would hit.
 func (s *Service) PreviewKill(ctx context.Context, caller *tenants.Caller, request sdk.KillRequest) (*sdk.Reach, error) {
 	reach, operators := &sdk.Reach{Sessions: []sdk.Hit{}}, isOperators(caller, request)
@@ -168,7 +176,7 @@ func (s *Service) PreviewKill(ctx context.Context, caller *tenants.Caller, reque
 	return store.View(ctx, s.DB, scope, func(tx *store.Tx) (_ *sdk.Reach, err error) {
 		tenantIDs := []string{caller.TenantID}
 		if operators {
-			tenantIDs, err = busyTenants(tx)
+			tenantIDs, err = tenantsWithSessions(tx)
 		} else {
 			order.Target, err = aim(tx, caller, request)
 		}

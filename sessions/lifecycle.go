@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -59,20 +60,25 @@ func (s *Service) end(ctx context.Context, row *session, end wire.End, by *sdk.A
 	})
 }
 
-// markEnded does nothing to a session that has ended, so the first reason stands.
+// markEnded does nothing to a session that has ended, so the first reason stands. One that is stored outlives a sandbox.
 func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End, by *sdk.Actor) error {
 	if !row.live() {
 		return nil
 	}
 	if row.Doomed {
 		end = row.end()
+	} else if row.PauseID != "" && slices.Contains(sandboxEnds, end.Reason) {
+		return s.stayPaused(tx, row, end)
 	}
-	row.State = sdk.StateEnded
+	if row.State == sdk.StateStarting && (end.Reason == wire.EndStartFailed || end.Reason == wire.EndInvalidSetup) {
+		row.Failure = &end
+	}
+	row.State, row.PausedAt = sdk.StateEnded, nil
 	if row.StartedAt == nil && end.Reason != wire.EndDeleted && !row.Doomed {
 		row.State = sdk.StateFailed
 	}
 	row.EndedAt, row.EndReason, row.EndDetail = new(store.Now()), end.Reason, end.Detail
-	if err := store.Write(tx, row, "state", "ended_at", "end_reason", "end_detail"); err != nil {
+	if err := store.Write(tx, row, "state", "ended_at", "end_reason", "end_detail", "failure", "paused_at"); err != nil {
 		return err
 	}
 	ended := row.draft(sdk.RecordSessionEnd, sdk.OutcomeSucceeded, end)
@@ -86,7 +92,7 @@ func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End, by *sdk.Ac
 		// If this fails, sealAbandoned makes it good.
 		_ = tx.Try(func(tx *store.Tx) error { return s.seal(tx, row, true) })
 	}
-	return cmp.Or(row.leaveQueue(tx), s.leaveTask(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
+	return cmp.Or(row.leaveQueue(tx), s.detach(tx, row), s.dropPause(tx, row), s.leaveTask(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
 }
 
 func (s *session) markRunning(tx *store.Tx) error {
@@ -94,13 +100,16 @@ func (s *session) markRunning(tx *store.Tx) error {
 	if err != nil {
 		return err
 	}
-	s.State, s.StartedAt = sdk.StateRunning, new(store.Now())
-	s.MeteredUntil = s.StartedAt
-	deadline := s.StartedAt.Add(seconds(s.TimeoutSeconds))
+	now := store.Now()
+	if s.StartedAt != nil {
+		s.ResumedAt = &now
+	}
+	s.State, s.StartedAt, s.MeteredUntil = sdk.StateRunning, cmp.Or(s.StartedAt, &now), &now
+	deadline := now.Add(seconds(s.TimeoutSeconds))
 	if !own.follows(s) {
 		deadline = tenants.Earliest(deadline, own.Deadline)
 	}
-	tx.OnCommit(func() { startTimes.WithLabelValues().Observe(s.StartedAt.Sub(*s.AdmittedAt).Seconds()) })
+	tx.OnCommit(func() { startTimes.WithLabelValues().Observe(now.Sub(*s.AdmittedAt).Seconds()) })
 	return cmp.Or(s.leaveQueue(tx), s.moveDeadline(tx, own, deadline))
 }
 
@@ -113,7 +122,7 @@ func (s *session) moveDeadline(tx *store.Tx, own *task, deadline time.Time) erro
 	}
 	s.ExpiresAt = store.Time(deadline)
 	s.Revision++
-	return store.Write(tx, s, "state", "started_at", "metered_until", "expires_at", "revision")
+	return store.Write(tx, s, "state", "started_at", "resumed_at", "metered_until", "expires_at", "revision")
 }
 
 // converge tells the worker of a session's desired state, waits until the
@@ -175,29 +184,38 @@ func (s *Service) awaitTeardown(ctx context.Context, row *session) {
 // ending returns how a worker's observation ends the session, if it does.
 func (s *session) ending(seen wire.Observation) *wire.End {
 	switch {
+	case seen.End != nil && s.PauseID != "" && !slices.Contains(sandboxEnds, seen.End.Reason):
+		return &wire.End{Reason: wire.EndStartFailed, Detail: seen.End.Err().Message}
 	case seen.End != nil:
 		return seen.End
 	case seen.Phase == wire.PhaseGone:
 		return &wire.End{Reason: wire.EndWorkerLost, Detail: "the worker no longer has the sandbox"}
-	case s.State == sdk.StateRunning && s.IdleTimeoutSeconds > 0 && seen.IdleFor >= seconds(s.IdleTimeoutSeconds):
+	case s.idle(seen) && s.OnIdle != sdk.OnIdlePause:
 		return &wire.End{Reason: wire.EndIdle}
 	default:
 		return nil
 	}
 }
 
+func (s *session) idle(seen wire.Observation) bool {
+	return s.State == sdk.StateRunning && s.PausingID == "" && s.IdleTimeoutSeconds > 0 && seen.IdleFor >= seconds(s.IdleTimeoutSeconds)
+}
+
 // changedBy spares most observations a transaction.
 func (s *session) changedBy(seen wire.Observation) bool {
-	return seen.Phase == wire.PhaseGone || seen.OOMKills > s.OOMKills || s.egressChangedBy(seen) || (s.live() && s.ending(seen) != nil) ||
+	return seen.Phase == wire.PhaseGone || seen.OOMKills > s.OOMKills || s.egressChangedBy(seen) || (s.live() && !s.stored() && s.ending(seen) != nil) ||
 		(s.State == sdk.StateStarting && seen.Phase == wire.PhaseRunning) || (s.Unconfirmed && s.confirmedBy(seen))
 }
 
 func (s *Service) observe(ctx context.Context, row *session, seen wire.Observation) (*session, error) {
+	if row.OnIdle == sdk.OnIdlePause && row.idle(seen) {
+		s.pauseIdle(ctx, row)
+	}
 	if !row.changedBy(seen) {
 		return row, nil
 	}
 	return s.change(ctx, row, func(tx *store.Tx, current *session) error {
-		if seen.Ref != current.ref() {
+		if seen.Ref != current.ref() || current.WorkerID == "" {
 			return nil
 		}
 		if seen.OOMKills > current.OOMKills {
@@ -217,7 +235,7 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 		case end != nil:
 			return s.markEnded(tx, current, *end, nil)
 		case current.State == sdk.StateStarting && seen.Phase == wire.PhaseRunning:
-			return cmp.Or(current.markRunning(tx), s.Evidence.Append(tx, current.envelope(*cmp.Or(seen.Runtime, &wire.Runtime{}))))
+			return cmp.Or(current.markRunning(tx), s.settleOrigin(tx, current), s.Evidence.Append(tx, current.envelope(*cmp.Or(seen.Runtime, &wire.Runtime{}))))
 		default:
 			return nil
 		}
@@ -226,5 +244,10 @@ func (s *Service) observe(ctx context.Context, row *session, seen wire.Observati
 
 // release ends the session if need be, and gives back what it held.
 func (s *Service) release(tx *store.Tx, row *session, end wire.End) error {
-	return cmp.Or(s.markEnded(tx, row, end, nil), s.Scheduler.Release(tx, row.ID))
+	if err := cmp.Or(s.markEnded(tx, row, end, nil), s.Scheduler.Release(tx, row.ID)); err != nil {
+		return err
+	} else if row.stored() {
+		return s.leaveWorker(tx, row)
+	}
+	return s.releaseVolumes(tx, row)
 }

@@ -98,14 +98,20 @@ func (s *Service) releaseFromQuarantine(tx *store.Tx, row *session, k *kill) err
 	}
 	now := store.Now()
 	err = s.meter(tx, row, now)
-	deadline := row.ExpiresAt.Add(now.Sub(*row.QuarantinedAt))
+	stood := now.Sub(*row.QuarantinedAt)
+	deadline, state, metered := row.ExpiresAt.Add(stood), sdk.StateRunning, &now
+	if row.PauseID != "" {
+		deadline, state, metered = row.KeepUntil.Add(stood), sdk.StatePaused, nil
+		row.KeepUntil = &deadline
+	} else {
+		row.RulesWanted++ // so that the worker's answer waits for its gateway
+	}
 	if deadline.After(own.Deadline) {
 		own.Deadline = deadline
 	}
-	row.State, row.QuarantinedAt, row.Unconfirmed, row.MeteredUntil = sdk.StateRunning, nil, false, &now
-	row.RulesWanted++ // so that the worker's answer waits for its gateway
+	row.State, row.QuarantinedAt, row.Unconfirmed, row.MeteredUntil = state, nil, false, metered
 	released := row.draft("session.release", sdk.OutcomeSucceeded, map[string]any{"kill_id": k.ID, "offline": row.Offline, "expires_at": deadline})
 	released.Actor = &k.Lift.By
 	return cmp.Or(err, store.Write(tx, own, "deadline"), row.moveDeadline(tx, own, deadline),
-		store.Write(tx, row, "quarantined_at", "unconfirmed", "rules_wanted"), s.Evidence.Append(tx, released))
+		store.Write(tx, row, "quarantined_at", "unconfirmed", "rules_wanted", "keep_until"), s.Evidence.Append(tx, released))
 }

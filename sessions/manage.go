@@ -16,8 +16,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-// states includes those of the API's contract that no session reaches yet.
-var states = []string{sdk.StateQueued, sdk.StateStarting, sdk.StateRunning, "paused", sdk.StateQuarantined, sdk.StateEnded, sdk.StateFailed}
+var states = append(slices.Clone(sdk.LiveStates), sdk.StateEnded, sdk.StateFailed)
 
 var (
 	isLive = store.Where("ended_at IS NULL")

@@ -18,7 +18,7 @@ func (s *Service) Metrics(ctx context.Context, caller *tenants.Caller, id string
 	row, err := s.find(ctx, caller, sdk.ActionSessionsRead, id)
 	if err != nil {
 		return nil, err
-	} else if !row.quarantined() && row.requireRunning() != nil {
+	} else if (!row.quarantined() || row.stored()) && row.requireRunning() != nil {
 		return nil, row.requireRunning()
 	}
 	var samples []wire.Sample
@@ -29,7 +29,7 @@ func (s *Service) Metrics(ctx context.Context, caller *tenants.Caller, id string
 	if err != nil {
 		return nil, fromWire(err)
 	}
-	metrics, last := &sdk.Metrics{Samples: []sdk.Sample{}}, wire.Sample{Time: row.CreatedAt}
+	metrics, last := &sdk.Metrics{Samples: []sdk.Sample{}}, wire.Sample{Time: *row.AdmittedAt}
 	for i, sample := range samples {
 		// A count that covers an unknown while, or one too short to mean anything, gives no rate.
 		if span := sample.Time.Sub(last.Time); span > 100*time.Millisecond && (i > 0 || span < time.Minute) {

@@ -24,6 +24,8 @@ type Probing struct {
 	RunID string
 	// RunPart is empty under the claim's policy, for probes whose every step is Bulkhead's own.
 	RunPart string
+	// Platform marks a step in the build of a shipped template instead. That too is all Bulkhead's own doing.
+	Platform bool
 }
 
 // The other parts of a run.
@@ -39,7 +41,7 @@ const (
 func (p Probing) isDrill() bool { return p.RunID != "" && p.RunPart != PartUnvetted }
 
 func (p Probing) binding(owners *tenants.Binding) *tenants.Binding {
-	if p.RunID != "" {
+	if p.RunID != "" || p.Platform {
 		return nil
 	}
 	return owners
@@ -50,12 +52,14 @@ func (p Probing) keepUndisturbed(caller *tenants.Caller, action string) error {
 	looks := slices.Contains([]string{sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionPoliciesRead, sdk.ActionEvidenceRead}, action)
 	if p.RunID != caller.RunID() && !looks {
 		return problem.New(sdk.CodeForbidden, "the session belongs to the assurance run %s; it can only be watched or killed", p.RunID)
+	} else if p.Platform != caller.IsPlatform() && !looks && action != sdk.ActionSessionsDelete {
+		return problem.New(sdk.CodeForbidden, "the session builds a shipped template; it can only be watched or ended")
 	}
 	return nil
 }
 
 func (s *Service) requireAssured(tx *store.Tx, row *session, ground scheduler.Ground) error {
-	if row.RunID != "" || row.Policy == tenants.DefaultPolicy {
+	if row.RunID != "" || row.Platform || row.Policy == tenants.DefaultPolicy {
 		return nil
 	}
 	granting, err := row.grantingLayers(tx)
@@ -76,7 +80,7 @@ func (s *Service) CreateProbeTask(ctx context.Context, run *tenants.Caller, want
 	if err != nil {
 		return nil, err
 	}
-	fresh.Probing, fresh.PinTo, fresh.Deadline = Probing{run.RunID(), wanted.Part}, &wanted.PinTo, fresh.CreatedAt.Add(seconds(probingSeconds))
+	fresh.Probing, fresh.PinTo, fresh.Deadline = Probing{RunID: run.RunID(), RunPart: wanted.Part}, &wanted.PinTo, fresh.CreatedAt.Add(seconds(probingSeconds))
 	return store.Commit(ctx, s.DB, run.Scope(), func(tx *store.Tx) (*sdk.TaskToken, error) {
 		errLock := tenants.LockActive(tx)
 		saved, err := tenants.SaveForDrill(tx, run, wanted.Policy)
@@ -100,7 +104,7 @@ func (s *Service) askAbout(ctx context.Context, run *tenants.Caller, id, path st
 		return nil, err
 	}
 	call.TenantID, call.SessionID = row.TenantID, row.ID
-	worker, err := s.Scheduler.Reach(ctx, row.WorkerID, tunnel.Data)
+	worker, err := s.Scheduler.Reach(ctx, cmp.Or(row.WorkerID, row.Need.WorkerID), tunnel.Data)
 	if err == nil {
 		err = worker.Call(ctx, http.MethodPost, path, call, answer)
 	}

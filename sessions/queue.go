@@ -41,7 +41,7 @@ const shapeLength = 16
 
 func lineOf(own *task, row *session) string {
 	budgeted := map[bool]string{true: own.ID}[own.Budget != sdk.Quota{}]
-	return ids.Hash(fmt.Sprint(row.Need, row.Limits, row.Policy))[:shapeLength] + ids.Hash(fmt.Sprintf("%q", []string{row.IdentityID, row.Customer, budgeted}))[:16]
+	return ids.Hash(fmt.Sprint(row.Need, row.Limits, row.Policy, row.Image == "" && row.Template != sdk.TemplateBase))[:shapeLength] + ids.Hash(fmt.Sprintf("%q", []string{row.IdentityID, row.Customer, budgeted}))[:16]
 }
 
 func requireEmptyLine(tx *store.Tx, own *task, row *session) error {
@@ -90,7 +90,7 @@ func (s *Service) dequeue(tx *store.Tx, row *session) error {
 	if err != nil {
 		return err
 	}
-	err = row.requireStillGranted(tx, own)
+	err = cmp.Or(row.requireStillGranted(tx, own), row.requireSameGates(tx, own), row.bindShipped(tx))
 	if err == nil {
 		_, err = s.provide(tx, row)
 	}
@@ -102,7 +102,8 @@ func (s *Service) dequeue(tx *store.Tx, row *session) error {
 		if err = refused; err == nil {
 			_, err = store.Change[queueEntry](tx, store.Set{"claimed_until": store.Now().Add(claimTime)}, inSession(row.ID))
 			return cmp.Or(err, store.Insert(tx, reservation), s.Evidence.Append(tx, row.draft("session.admit", sdk.OutcomeAllowed, map[string]string{"pool": row.Pool})),
-				store.Write(tx, row, "state", "admitted_at", "expires_at", "timeout_seconds", "sandbox", "worker_id", "pool", "image"))
+				store.Write(tx, row, "state", "admitted_at", "expires_at", "timeout_seconds", "sandbox", "worker_id", "pool", "image", "image_id", "base", "restored"),
+				s.prepareProcesses(tx, row))
 		}
 	}
 	if refusal, ok := errors.AsType[*sdk.Problem](err); ok && !canWait(err) && refusal.Status < 500 {
@@ -111,27 +112,32 @@ func (s *Service) dequeue(tx *store.Tx, row *session) error {
 	return err
 }
 
-// requireStillGranted fails if what a session was to start with has been taken away while it waited.
+// requireStillGranted fails if what a session was to start with has been taken away while it was queued or paused.
 func (s *session) requireStillGranted(tx *store.Tx, own *task) error {
 	binding, errBinding := tenants.BindingOf(tx, s.IdentityID)
 	layers, errLayers := s.boundingLayers(tx, own)
 	stack, err := compiled.Stack(layers)
 	actions, errActions := tenants.CurrentActions(tx, s.IdentityID)
-	holds, errHolds := startHolds(tx, own)
-	passed, errPassed := store.Aggregate[queueEntry, string](tx, "start_holds", inSession(s.ID))
-	switch err := cmp.Or(errBinding, errLayers, err, errActions, errHolds, errPassed); {
+	switch err := cmp.Or(errBinding, errLayers, err, errActions); {
 	case err != nil:
 		return err
 	case own.EndedAt != nil:
 		return problem.New(sdk.CodeTaskEnded, "the task has ended: %s", own.EndReason)
 	case !slices.Contains(actions, sdk.ActionSessionsCreate) || (s.Sandbox.Root && !slices.Contains(actions, sdk.ActionSessionsRoot)):
 		return problem.New(sdk.CodeForbidden, "its owner may no longer start such a session")
-	case holds != "" && holds != passed:
-		return problem.New(sdk.CodeForbidden, "the gates on starting it have changed; create it again")
 	case own.PinTo == nil && placementTier(stack, binding) != s.Need.Tier:
 		return problem.New(sdk.CodeForbidden, "its tier has changed")
 	}
 	return cmp.Or(own.binding(binding).RequirePolicy(s.Policy, s.Tier), s.fit(own, stack, false))
+}
+
+func (s *session) requireSameGates(tx *store.Tx, own *task) error {
+	holds, errHolds := startHolds(tx, own)
+	passed, err := store.Aggregate[queueEntry, string](tx, "start_holds", inSession(s.ID))
+	if err = cmp.Or(errHolds, err); err == nil && holds != "" && holds != passed {
+		return problem.New(sdk.CodeForbidden, "the gates on starting it have changed; create it again")
+	}
+	return err
 }
 
 // startHolds is a digest of the gates on starting a session in a task, or empty if there are none.

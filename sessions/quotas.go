@@ -25,7 +25,7 @@ func fitQuotas(tx *store.Tx, own *task, row *session, defaulted bool) error {
 	}
 	for _, quota := range quotas {
 		if defaulted && quota.MaxSessionSeconds != nil {
-			row.TimeoutSeconds = min(row.TimeoutSeconds, max(*quota.MaxSessionSeconds, 1))
+			row.TimeoutSeconds = min(row.TimeoutSeconds, max(*quota.MaxSessionSeconds-row.RanMillis/1000, 1))
 		}
 	}
 	for _, quota := range quotas {
@@ -34,7 +34,7 @@ func fitQuotas(tx *store.Tx, own *task, row *session, defaulted bool) error {
 			held, err = scheduler.Reserved(tx, quota)
 		}
 		if err := cmp.Or(err,
-			tenants.Check(quota, "max_session_seconds", quota.MaxSessionSeconds, 0, row.TimeoutSeconds, 0),
+			tenants.Check(quota, "max_session_seconds", quota.MaxSessionSeconds, row.RanMillis/1000, row.TimeoutSeconds, 0),
 			tenants.Check(quota, "max_sessions", quota.MaxSessions, held.Sessions, 1, whenOneEnds),
 			tenants.Check(quota, "max_cpus", quota.MaxCPUs, held.CPUs, float64(row.Limits.MilliCPUs)/1000, whenOneEnds),
 			tenants.Check(quota, "max_memory_mib", quota.MaxMemoryMiB, held.MemoryMiB, row.Limits.MemoryMiB, whenOneEnds),
@@ -63,7 +63,7 @@ func fitCreateRate(tx *store.Tx, quota tenants.Applied) error {
 // fitLength checks a later deadline.
 func fitLength(tx *store.Tx, own *task, row *session, deadline time.Time) error {
 	quotas, err := tenants.QuotasFor(tx, own.holder(), own.Budget)
-	granted, wanted := sdk.Seconds(row.ExpiresAt.Sub(*row.StartedAt)), sdk.Seconds(deadline.Sub(*row.StartedAt))
+	granted, wanted := sdk.Seconds(row.ranBy(row.ExpiresAt)), sdk.Seconds(row.ranBy(deadline))
 	for _, quota := range quotas {
 		err = cmp.Or(err, tenants.Check(quota, "max_session_seconds", quota.MaxSessionSeconds, granted, wanted-granted, 0))
 	}
@@ -134,8 +134,10 @@ func (s *Service) ListQuotas(ctx context.Context, caller *tenants.Caller, paging
 		page := &sdk.Page[sdk.QuotaStatus]{Items: []sdk.QuotaStatus{}, NextCursor: quotas.NextCursor}
 		for _, quota := range quotas.Items {
 			used, errHeld := scheduler.Reserved(tx, quota)
-			used.StoredBytes, err = storedUnder(tx, quota)
-			if err := cmp.Or(errHeld, err); err != nil {
+			stored, errStored := storedUnder(tx, quota)
+			used.StoredBytes = stored
+			used.StateBytes, err = tenants.StateBytes(tx, quota)
+			if err := cmp.Or(errHeld, errStored, err); err != nil {
 				return nil, err
 			}
 			page.Items = append(page.Items, sdk.QuotaStatus{Scope: quota.Scope, Subject: quota.Subject, Quota: quota.Quota, Used: used})

@@ -43,7 +43,7 @@ func (s *Service) TakeReport(ctx context.Context, workerID string, report wire.R
 	}
 	// If the session has ended, its last records come before the record of that.
 	if report.Seen.End == nil {
-		if row, err = s.observe(ctx, row, report.Seen); err != nil {
+		if row, err = s.observe(ctx, row, report.Seen); err != nil || row.ref() != report.Seen.Ref {
 			return err
 		}
 	}
@@ -74,6 +74,9 @@ func (s *Service) TakeReport(ctx context.Context, workerID string, report wire.R
 	}
 	// A worker that lost the sandbox may have lost the end of its spool too.
 	_, err = s.change(ctx, row, func(tx *store.Tx, row *session) error {
+		if row.ref() != report.Seen.Ref {
+			return nil
+		}
 		row.LastReportIn = true
 		return cmp.Or(store.Write(tx, row, "last_report_in"), s.seal(tx, row, report.Seen.End.Reason != wire.EndWorkerLost))
 	})
@@ -121,7 +124,7 @@ func (s *Service) takeShipment(tx *store.Tx, row *session, fresh shipment) error
 	if fresh.last == fresh.after {
 		return nil
 	}
-	taken, err := store.Change[session](tx, store.Set{"shipped": fresh.last}, store.ByID(row.ID), store.Where("shipped = ?", fresh.after))
+	taken, err := store.Change[session](tx, store.Set{"shipped": fresh.last}, store.ByID(row.ID), store.Where("shipped = ? AND epoch = ?", fresh.after, row.Epoch))
 	if taken == 0 {
 		return cmp.Or(err, error(wire.Errorf(wire.CodeUnavailable, "another report was taken meanwhile")))
 	}

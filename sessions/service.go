@@ -18,6 +18,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/templates"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
@@ -29,12 +30,17 @@ type Service struct {
 	Scheduler *scheduler.Scheduler
 	Tenants   *tenants.Service
 	Approvals *approvals.Service
+	Templates *templates.Service
 	Evidence  *evidence.Log
 	Log       *slog.Logger
 	// ResultRetention is how long a finished command's result is kept.
 	ResultRetention time.Duration
 	// ReleaseGate fails unless a session under those revisions of a policy may start on that worker.
 	ReleaseGate func(tx *store.Tx, policyName, template string, ground scheduler.Ground, granting []wire.Layer) error
+	// BuildShipped starts the build of a shipped template, unless one is running. The function waits for it.
+	BuildShipped func(ctx context.Context, caller *tenants.Caller, name string) (wait func(context.Context) error, _ error)
+	// LinkDomain is where links' hosts are made. Without one, there are no links.
+	LinkDomain string
 
 	buffers  bufferBudgets
 	traffic  traffic
@@ -86,6 +92,14 @@ func (s *Service) findAndReach(ctx context.Context, caller *tenants.Caller, acti
 	if err != nil {
 		return nil, err
 	}
+	return s.wakeAndReach(ctx, caller, row)
+}
+
+func (s *Service) wakeAndReach(ctx context.Context, caller *tenants.Caller, row *session) (*sandbox, error) {
+	row, err := s.wake(ctx, caller, row)
+	if err != nil {
+		return nil, err
+	}
 	return s.reach(ctx, row)
 }
 
@@ -101,9 +115,9 @@ func (b *sandbox) explain(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	reported, answered := errors.AsType[*wire.Error](err)
-	if answered && reported.End != nil {
+	if answered && reported.End != nil && reported.Code != wire.CodePaused {
 		// The caller may ask for the session before the worker's own report is in.
-		if _, err := b.service.end(ctx, b.session, *reported.End, nil); err != nil {
+		if _, err := b.service.observe(ctx, b.session, wire.Observation{Ref: b.ref(), Phase: wire.PhaseEnding, End: reported.End}); err != nil {
 			return err
 		}
 	}
@@ -120,7 +134,7 @@ func fromWire(err error) *sdk.Problem {
 	if !ok {
 		return problem.New(sdk.CodeWorkerUnavailable, "the link to the session's worker broke")
 	}
-	if reported.End != nil {
+	if reported.End != nil && reported.Code != wire.CodePaused {
 		return endedProblem(*reported.End)
 	}
 	return problem.New(reported.Code, "%s", reported.Message)

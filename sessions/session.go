@@ -18,10 +18,10 @@ type session struct {
 	ID string `gorm:"primaryKey"`
 	tenants.Holder
 	Probing
-	Purpose        string
-	State          string
-	Template       string
-	Image          string
+	Purpose string
+	State   string
+	Origin
+	Pauses
 	Policy         string
 	PolicyRevision int64
 	Tier           string
@@ -54,6 +54,8 @@ type session struct {
 	EndedAt      *time.Time
 	EndReason    string
 	EndDetail    string
+	// Failure is why its last start failed.
+	Failure *wire.End `gorm:"serializer:json"`
 	// QuarantinedAt stays set if it ends in quarantine. Doomed says that it is to, as EndReason has it.
 	QuarantinedAt *time.Time
 	Doomed        bool
@@ -88,9 +90,11 @@ func (s *session) overdue() (wire.End, bool) {
 	case sdk.StateQueued:
 		end = wire.End{Reason: wire.EndQueueTimeout, Detail: "when it was queued, " + s.WaitingFor}
 	case sdk.StateStarting:
-		end = wire.End{Reason: wire.EndStartFailed, Detail: "the sandbox did not start within " + wire.StartTimeout.String()}
+		end = wire.End{Reason: wire.EndStartFailed, Detail: "the sandbox did not start within " + s.startTime().String()}
+	case sdk.StatePaused:
+		end.Detail = "it was not resumed in time"
 	}
-	return end, s.live() && s.State != sdk.StateQuarantined && !time.Now().Before(s.ExpiresAt)
+	return end, s.live() && s.State != sdk.StateQuarantined && s.PausingID == "" && !time.Now().Before(s.ExpiresAt)
 }
 
 func (s *session) requireRunning() error {
@@ -101,6 +105,12 @@ func (s *session) requireRunning() error {
 		return problem.New(sdk.CodeQuarantined, "the session is quarantined until a person lifts its kill")
 	case s.State == sdk.StateStarting || s.State == sdk.StateQueued:
 		return problem.New(sdk.CodeSessionStarting, "the session is still %s", s.State)
+	case s.State == sdk.StatePaused:
+		paused := problem.New(sdk.CodePaused, "the session is paused; resume it first")
+		if paused.Retryable = s.Wakes; s.Wakes {
+			paused.Detail = "the session has been paused; the next call wakes it"
+		}
+		return paused
 	default:
 		return nil
 	}
@@ -111,12 +121,17 @@ func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
 func (s *session) assignment() wire.Assignment {
 	assignment := wire.Assignment{Ref: s.ref(), Revision: s.Revision, Rules: s.RulesWanted}
 	switch {
+	case s.stored():
+		assignment.Want, assignment.End = wire.WantStop, &wire.End{Reason: wire.EndPaused}
 	case s.quarantined():
 		assignment.Want = wire.WantQuarantine
 	case s.State == sdk.StateStarting:
 		assignment.Want, assignment.TimeLeft = wire.WantStart, seconds(s.TimeoutSeconds)
 	case s.State == sdk.StateRunning:
 		assignment.Want, assignment.TimeLeft = wire.WantRun, time.Until(s.ExpiresAt)
+		if s.PausingID != "" {
+			assignment.Want = wire.WantHold
+		}
 	default:
 		assignment.Want, assignment.End = wire.WantStop, new(s.end())
 	}
@@ -128,6 +143,8 @@ func (s *session) spec(env map[string]string, given granted) *wire.Spec {
 	return &wire.Spec{
 		TenantID: s.TenantID, TaskID: s.TaskID, Trust: given.root, Template: s.Template, Limits: s.Limits, Env: given.env,
 		Root: s.Sandbox.Root, Writable: s.Sandbox.Writable, IdleTimeout: seconds(s.IdleTimeoutSeconds), Canaried: s.RunID != "",
+		Image: given.image, User: s.RunAs, Restore: given.restore, Volumes: s.mounts(), Startup: s.startup(),
+		PauseWhenIdle: s.OnIdle == sdk.OnIdlePause, OOMKills: s.OOMKills,
 	}
 }
 
@@ -149,5 +166,6 @@ func (s session) View() (string, sdk.Session) {
 		Labels: s.Labels, Sandbox: s.Sandbox, OOMKills: s.OOMKills,
 		CreatedAt: s.CreatedAt, StartedAt: s.StartedAt, ExpiresAt: s.ExpiresAt, EndedAt: s.EndedAt,
 		EndReason: s.EndReason, EndDetail: s.EndDetail,
+		Volumes: s.attachments(), Restored: s.Restored, OnIdle: s.OnIdle, Wakes: s.Wakes, PausedAt: s.PausedAt,
 	}
 }

@@ -25,7 +25,7 @@ import (
 func (s *session) stepLayers(tx *store.Tx, own *task) ([]wire.Layer, error) {
 	if own.RunPart == PartCommands || own.RunPart == PartUnvetted {
 		return tenants.CeilingLayers(tx)
-	} else if own.RunID != "" && own.RunPart == "" {
+	} else if own.Platform || (own.RunID != "" && own.RunPart == "") {
 		return nil, nil // a probe must neither wait for people nor be killed for probing
 	}
 	name := cmp.Or(own.Policy, tenants.DefaultPolicy)
@@ -105,34 +105,70 @@ func commandStep(start wire.StartProcess) tenants.Step {
 	return step
 }
 
-// passStart is for a session that does not exist yet, so its approval is bound to the request.
-func (s *Service) passStart(tx *store.Tx, caller *tenants.Caller, own *task, row *session, request sdk.SessionRequest) error {
+// passEntry is for a session that does not exist yet, so its approvals are bound to the request.
+func (s *Service) passEntry(tx *store.Tx, caller *tenants.Caller, own *task, row *session, e *entry) error {
 	layers, err := (&session{}).stepLayers(tx, own)
-	if err != nil || len(layers) == 0 {
+	if err != nil || e.copies == 0 {
 		return err
 	}
 	subject := approvals.Subject{Holder: row.Holder, Purpose: row.Purpose, Drill: own.RunID != ""}
 	if own.follows(row) {
 		subject.TaskID = ""
 	}
-	stack, err := compiled.Stack(layers)
-	if err != nil {
-		return err
-	}
-	shown := request
+	shown := e.request
 	shown.Env = nil
 	body, _ := json.MarshalIndent(shown, "", "  ")
-	tier := stack[0].Policy.Tier
-	if own.RunID != "" {
-		tier = row.Tier // its layers can be the ceilings alone
+	start, err := row.startStep(layers, map[bool]string{true: "start a %s session", false: fmt.Sprintf("start %d %%s sessions", e.copies)}[e.copies == 1])
+	start.Action.Fields = append(start.Action.Fields, fieldsOf("variables", strings.Join(slices.Sorted(maps.Keys(e.request.Env)), " "))...)
+	steps := []tenants.Step{start}
+	// Both are ways to take files out that no later download would show.
+	if written := row.writtenVolumes(); written != nil {
+		steps = append(steps, outlet(layers, "let a session write to the volumes "+strings.Join(written, ", ")))
 	}
-	return s.Approvals.PassIn(tx, caller, subject, tenants.Step{
-		Act: policy.Act{Kind: policy.StepStart, Subject: tier}, Layers: layers, Body: body, Hidden: []any{request.Env, layerNames(layers)},
-		Action: sdk.Action{
-			Summary: fmt.Sprintf("start a %s session under %s", tier, row.policyLabel()),
-			Fields:  fieldsOf("secrets", strings.Join(row.secretNames(), " "), "variables", strings.Join(slices.Sorted(maps.Keys(request.Env)), " ")),
-		},
-	})
+	if e.snapshot != nil && e.snapshot.Facts.TaskPolicy != own.Policy {
+		theirs, failed := e.origin.stepLayersNow(tx)
+		steps, err = append(steps, outlet(theirs, fmt.Sprintf("start the snapshot %s under another policy, %s", e.snapshot.ID, row.policyLabel()))), cmp.Or(err, failed)
+	}
+	for i := 0; i < len(steps) && err == nil; i++ {
+		steps[i].Body, steps[i].Hidden = body, []any{e.request.Env, layerNames(layers)}
+		err = s.Approvals.PassIn(tx, caller, subject, steps[i])
+	}
+	return err
+}
+
+// startStep takes a format for the tier.
+func (s *session) startStep(layers []wire.Layer, what string) (tenants.Step, error) {
+	stack, err := compiled.Stack(layers)
+	tier := s.Tier // a run's layers can be the ceilings alone
+	if s.RunID == "" && len(stack) > 0 {
+		tier = stack[0].Policy.Tier
+	}
+	return tenants.Step{Act: policy.Act{Kind: policy.StepStart, Subject: tier}, Layers: layers, Action: sdk.Action{
+		Summary: fmt.Sprintf(what, tier) + " under " + s.policyLabel(), Fields: fieldsOf("secrets", strings.Join(s.secretNames(), " ")),
+	}}, err
+}
+
+// outlet is a step by which a sandbox's files leave it other than one by one.
+func outlet(layers []wire.Layer, summary string) tenants.Step {
+	return tenants.Step{Act: policy.Act{Kind: policy.StepDownload}, Layers: layers, Action: sdk.Action{Summary: summary}}
+}
+
+// passApart is pass for a session that need not be running, so the approval is bound to its task's owner.
+func (s *Service) passApart(tx *store.Tx, caller *tenants.Caller, row *session, step tenants.Step) error {
+	if gated, err := row.isGated(tx, &step); !gated || err != nil {
+		return err
+	}
+	errLock := tenants.Lock(tx)
+	_, errLayers := row.isGated(tx, &step)
+	own, err := store.Get[task](tx, store.ByID(row.TaskID))
+	if err := cmp.Or(errLock, errLayers, err); err != nil {
+		return err
+	}
+	subject := approvals.Subject{Holder: row.Holder, Purpose: row.Purpose, Drill: row.RunID != ""}
+	if step.Hidden = []any{step.Hidden, row.ID, layerNames(step.Layers)}; own.EndedAt != nil {
+		subject.TaskID = ""
+	}
+	return s.Approvals.PassIn(tx, caller, subject, step)
 }
 
 func (s *Service) passRepin(tx *store.Tx, caller *tenants.Caller, own *task, pinned, current *tenants.Revision) error {

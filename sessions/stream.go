@@ -38,6 +38,9 @@ func (s *Service) Attach(ctx context.Context, caller *tenants.Caller, ref Proces
 	if err == nil {
 		err = s.allow(ctx, caller, row, "command.read", sdk.CommandControl{ProcessID: p.ID})
 	}
+	if err == nil && p.State == sdk.ProcessRunning {
+		row, err = s.wake(ctx, caller, row)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,9 @@ func (s *Service) Run(ctx context.Context) {
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "finish starts", 2*time.Second, s.relaunch) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "finish revocations", time.Second, s.finishRevocations) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "purge deleted tenants", 2*time.Second, s.Tenants.Purge) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "give up stalled pauses", time.Second, s.abortStalledPauses) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "remove old snapshots", 5*time.Second, s.removeOldSnapshots) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "remove old links", time.Minute, s.removeOldLinks) })
 	jobs.Go(func() { s.runQueue(ctx) })
 	jobs.Go(func() {
 		periodic.Run(ctx, s.Log, "drop old results", min(s.ResultRetention, time.Minute), s.dropOldResults)

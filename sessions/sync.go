@@ -13,7 +13,7 @@ import (
 )
 
 // beyondLifecycle is what a sync, which reads every live session six times a lease, has no use for.
-var beyondLifecycle = store.Without("limits, sandbox, labels, secrets, need, image, template, policy, tier, purpose, customer, task_id, identity_id, created_at, admitted_at, metered_until")
+var beyondLifecycle = store.Without("limits, sandbox, labels, secrets, need, image, template, policy, tier, purpose, customer, task_id, identity_id, created_at, admitted_at, metered_until, image_id, base, run_as, startup, volumes, failure")
 
 // Sync renews a worker's lease, takes in what it reports, and returns all that
 // it should hold. What it says of other workers' sessions is ignored.

@@ -87,7 +87,7 @@ func workIn(tx *store.Tx, caller *tenants.Caller, id string) (*task, error) {
 }
 
 func newTask(caller *tenants.Caller, purpose, customer string) (*task, error) {
-	return &task{ID: ids.New("tsk"), IdentityID: caller.ID, Purpose: purpose, Customer: customer, CreatedAt: store.Now()},
+	return &task{ID: ids.New("tsk"), IdentityID: caller.ID, Purpose: purpose, Customer: customer, CreatedAt: store.Now(), Probing: Probing{Platform: caller.IsPlatform()}},
 		cmp.Or(tenants.CheckLine("purpose", purpose), tenants.CheckCustomer("customer", customer))
 }
 

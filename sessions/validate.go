@@ -9,9 +9,11 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
@@ -23,7 +25,6 @@ const (
 	maxEnv        = 256 << 10
 	maxLabelValue = 256
 
-	baseTemplate   = "base"
 	defaultTimeout = 900 // seconds
 )
 
@@ -33,7 +34,7 @@ var labelName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_./-]{0,62}$`)
 func newSession(request sdk.SessionRequest) (*session, error) {
 	row := &session{
 		State: sdk.StateStarting, Epoch: 1, Revision: 1, RulesWanted: 1,
-		Template: cmp.Or(request.Template, baseTemplate),
+		ID: ids.New("ses"), Origin: Origin{RunAs: request.User}, Pauses: Pauses{OnIdle: request.OnIdle},
 		Limits: wire.Limits{
 			MilliCPUs: int64(math.Round(cmp.Or(request.CPUs, 1) * 1000)),
 			MemoryMiB: cmp.Or(request.MemoryMiB, 512),
@@ -44,10 +45,10 @@ func newSession(request sdk.SessionRequest) (*session, error) {
 		Need: scheduler.Need{Pool: request.Pool, Labels: request.PoolLabels}, Sandbox: request.Sandbox, Labels: request.Labels,
 		TimeoutSeconds: cmp.Or(request.TimeoutSeconds, defaultTimeout), IdleTimeoutSeconds: request.IdleTimeoutSeconds,
 	}
-	if row.Template != baseTemplate {
-		return nil, problem.Invalid("template", "there is no template %.100q; the only one is %q", row.Template, baseTemplate)
+	if row.OnIdle == sdk.OnIdlePause && row.IdleTimeoutSeconds == 0 {
+		return nil, problem.Invalid("idle_timeout_seconds", "is required with on_idle=pause")
 	}
-	return row, cmp.Or(checkEnv(request.Env), checkLabels("labels", row.Labels), checkLabels("pool_labels", request.PoolLabels), checkWritable(row.Sandbox.Writable))
+	return row, cmp.Or(checkEnv(request.Env), tenants.CheckLine("user", request.User), checkAttachments(request.Volumes), checkLabels("labels", row.Labels), checkLabels("pool_labels", request.PoolLabels), checkDirectories("sandbox.writable", row.Sandbox.Writable))
 }
 
 func checkText(field, text string, limit int) error {
@@ -100,8 +101,7 @@ func checkLabels(field string, labels map[string]string) error {
 	return nil
 }
 
-func checkWritable(dirs []string) error {
-	const field = "sandbox.writable"
+func checkDirectories(field string, dirs []string) error {
 	for i, dir := range dirs {
 		if err := checkPath(field, dir); err != nil {
 			return err

@@ -143,7 +143,7 @@ func column(t *testing.T, driver, location, query string) (values []string) {
 }
 
 // platformTables hold nothing of any one tenant's.
-var platformTables = []string{"break_glasses", "device_logins", "join_tokens", "platform_kills", "pools", "sign_ins", "tenants", "workers"}
+var platformTables = []string{"bases", "break_glasses", "device_logins", "join_tokens", "platform_kills", "pools", "sign_ins", "tenants", "workers"}
 
 func TestDialectsAgreeAndTablesCarryTheirTenant(t *testing.T) {
 	file, url := filepath.Join(t.TempDir(), "odd ?#% name.db"), storetest.Postgres(t)
@@ -188,7 +188,7 @@ func TestEveryTenantTableHasRowLevelSecurity(t *testing.T) {
 	db := storetest.Open(t, url)
 	mine, theirs := storetest.AddTenant(t, db), storetest.AddTenant(t, db)
 	addRow(t, db, theirs, "theirs")
-	assert.Equal(t, []string{"break_glasses", "device_logins", "goose_db_version", "join_tokens", "platform_kills", "pools", "workers"}, column(t, "pgx", url, `SELECT relname FROM pg_class c
+	assert.Equal(t, []string{"bases", "break_glasses", "device_logins", "goose_db_version", "join_tokens", "platform_kills", "pools", "workers"}, column(t, "pgx", url, `SELECT relname FROM pg_class c
 		WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace
 		AND NOT (relrowsecurity AND relforcerowsecurity AND EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid))`))
 

@@ -14,13 +14,17 @@ var (
 	// SessionActions are what the token of a single session holds.
 	SessionActions = []string{
 		sdk.ActionSessionsRead, sdk.ActionSessionsDelete, sdk.ActionCommandsRead, sdk.ActionCommandsRun,
-		sdk.ActionFilesRead, sdk.ActionFilesWrite, sdk.ActionTasksRead, sdk.ActionEvidenceAppend,
+		sdk.ActionFilesRead, sdk.ActionFilesWrite, sdk.ActionTasksRead, sdk.ActionEvidenceAppend, sdk.ActionPortsOpen,
 	}
 	// tokenActions are all that a task token can ever hold: work, and nothing that changes access.
-	tokenActions = slices.Concat(SessionActions, []string{sdk.ActionSessionsCreate, sdk.ActionSessionsExtend, sdk.ActionSessionsRoot})
+	tokenActions = slices.Concat(SessionActions, []string{
+		sdk.ActionSessionsCreate, sdk.ActionSessionsExtend, sdk.ActionSessionsRoot, sdk.ActionSessionsPause, sdk.ActionSnapshotsWrite,
+	})
 	// defaultScopes are a new service account's.
-	defaultScopes    = slices.Concat(tokenActions, []string{sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead, sdk.ActionAssuranceRun})
-	developerActions = slices.Concat(defaultScopes, []string{sdk.ActionPoliciesWrite})
+	defaultScopes = slices.Concat(tokenActions, []string{
+		sdk.ActionTasksWrite, sdk.ActionUsageRead, sdk.ActionEvidenceRead, sdk.ActionPoliciesRead, sdk.ActionAssuranceRun, sdk.ActionVolumesWrite,
+	})
+	developerActions = slices.Concat(defaultScopes, []string{sdk.ActionPoliciesWrite, sdk.ActionTemplatesWrite})
 	// accountActions leaves out what takes a person: approving, lifting a kill, widening access and erasing evidence.
 	accountActions = slices.Concat(developerActions, []string{
 		sdk.ActionCustomersWrite, sdk.ActionAccessRead, sdk.ActionEvidenceReview, sdk.ActionSecretsWrite, sdk.ActionKillsWrite, sdk.ActionApprovalsRelay,

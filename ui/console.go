@@ -20,6 +20,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/assurance"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
+	"github.com/bulkhead-sandbox/bulkhead/builds"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
@@ -44,6 +45,7 @@ const (
 type Config struct {
 	Tenants   *tenants.Service
 	Sessions  *sessions.Service
+	Builds    *builds.Service
 	Assurance *assurance.Service
 	Audit     *audit.Service
 	Scheduler *scheduler.Scheduler

@@ -15,7 +15,9 @@ const (
 	WantRun   Want = "run"
 	// WantQuarantine is cut off and frozen, with its deadlines suspended.
 	WantQuarantine Want = "quarantine"
-	WantStop       Want = "stop"
+	// WantHold stands still while a pause is stored, so that nothing is acknowledged that the pause would lose.
+	WantHold Want = "hold"
+	WantStop Want = "stop"
 )
 
 // StartTimeout is how long a session may take to start.
@@ -50,8 +52,19 @@ type Spec struct {
 	TenantID string `json:"tenant_id"`
 	TaskID   string `json:"task_id"`
 	// Trust is the tenant's root certificate, in DER.
-	Trust       []byte            `json:"trust"`
-	Template    string            `json:"template"`
+	Trust    []byte `json:"trust"`
+	Template string `json:"template"`
+	// Image is the zero value for the worker's own base.
+	Image Image `json:"image,omitzero"`
+	// User takes the place of the image's.
+	User    string   `json:"user,omitempty"`
+	Restore *Restore `json:"restore,omitempty"`
+	Volumes []Volume `json:"volumes,omitempty"`
+	Startup Startup  `json:"startup,omitzero"`
+	// PauseWhenIdle leaves an idle session to the server, and does not count its commands as use.
+	PauseWhenIdle bool `json:"pause_when_idle,omitempty"`
+	// OOMKills counts those of its earlier sandboxes.
+	OOMKills    int64             `json:"oom_kills,omitempty"`
 	Limits      Limits            `json:"limits"`
 	Root        bool              `json:"root"`
 	Writable    []string          `json:"writable"`
@@ -88,16 +101,23 @@ const (
 	EndNotAdmitted  = "not_admitted"
 	EndStartFailed  = "start_failed"
 	EndInvalidSetup = "invalid_settings"
+	// EndPaused ends only a sandbox, whose session lives on.
+	EndPaused = "paused"
 )
 
 // End says why a session ended.
 type End struct {
 	Reason string `json:"reason"`
 	Detail string `json:"detail,omitempty"`
+	// Code is the API's, where a start failed for a cause that has one.
+	Code string `json:"code,omitempty"`
 }
 
 // Err returns the error for calls on a session that has ended this way.
 func (e End) Err() *Error {
+	if e.Reason == EndPaused {
+		return &Error{Code: CodePaused, Message: "the session has been paused", End: &e}
+	}
 	return &Error{Code: CodeSessionEnded, Message: "the session has ended: " + e.Reason, End: &e}
 }
 

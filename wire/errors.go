@@ -17,23 +17,29 @@ const (
 	CodePermissionDenied = "permission_denied"
 	CodeFileConflict     = "file_conflict"
 	CodeDiskFull         = "disk_full"
+	CodePortClosed       = "port_closed"
 	CodeSandboxBusy      = "sandbox_busy"
 	CodeSandboxError     = "sandbox_error"
 )
 
 // Codes that only a worker or server may answer with.
 const (
-	CodeSessionEnded = "session_ended"
-	CodeQuarantined  = "session_quarantined"
-	CodeUnavailable  = "worker_unavailable"
-	CodeRevoked      = "worker_revoked"
-	CodeStaleRules   = "stale_rules"
-	CodeInternal     = "internal"
+	CodeSessionEnded     = "session_ended"
+	CodePaused           = "session_paused"
+	CodeForbidden        = "forbidden"
+	CodeConflict         = "conflict"
+	CodeImageUnavailable = "image_unavailable"
+	CodeCorrupt          = "snapshot_corrupt"
+	CodeQuarantined      = "session_quarantined"
+	CodeUnavailable      = "worker_unavailable"
+	CodeRevoked          = "worker_revoked"
+	CodeStaleRules       = "stale_rules"
+	CodeInternal         = "internal"
 )
 
 var guestCodes = []string{
 	CodeInvalid, CodeFileNotFound, CodeProgramNotFound, CodeProcessNotFound, CodeProcessFinished,
-	CodeStdinClosed, CodePermissionDenied, CodeFileConflict, CodeDiskFull, CodeSandboxBusy, CodeSandboxError,
+	CodeStdinClosed, CodePermissionDenied, CodeFileConflict, CodeDiskFull, CodePortClosed, CodeSandboxBusy, CodeSandboxError,
 }
 
 // Error is a refusal or failure that the other side reported.
@@ -69,3 +75,6 @@ func FromGuest(err error) *Error {
 	}
 	return Errorf(e.Code, "%.5000s", e.Message)
 }
+
+// IsReported tells the other side's own answer from a failure to reach it.
+func IsReported(err error) bool { return errors.As(err, new(*Error)) }

@@ -38,6 +38,10 @@ type Setup struct {
 	Bulkhead     string `json:"bulkhead"`
 	// Flags are runsc's, without the values that each sandbox has of its own.
 	Flags []string `json:"flags"`
+	// CPUFeatures say whose memory can be restored there.
+	CPUFeatures []string `json:"cpu_features,omitempty"`
+	// Base is the configuration of the base image.
+	Base ImageConfig `json:"base,omitzero"`
 	// Proxy is a digest of the settings of the corporate proxy, if there is one.
 	Proxy string `json:"proxy,omitempty"`
 	// Openings are digests of the exemptions from the address guard: by tenant, and under "" for any other.

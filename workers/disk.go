@@ -18,6 +18,7 @@ const smallestDiskUser = 64 << 20
 // limits may add up to more than it holds, since few ever reach theirs. When
 // space is short, the worker takes no new session and ends its largest.
 func (w *worker) guardDisk(context.Context) error {
+	w.images.Evict()
 	free, err := host.FreeDiskMiB(w.Layout.Data)
 	if err != nil {
 		return err

@@ -47,10 +47,14 @@ type egress struct {
 	credentials map[string]credential
 	// marked holds the marks that all of the task's sessions are known to enforce.
 	marked []string
+	// stack is in force, for ports too. known holds the names that earlier gateways answered.
+	stack policy.Stack
+	ports map[*openPort]bool
+	known []string
 }
 
 func newEgress(s *session) *egress {
-	return &egress{session: s, wake: make(chan struct{}, 1), changed: make(chan struct{}), wanted: 1}
+	return &egress{session: s, wake: make(chan struct{}, 1), changed: make(chan struct{}), wanted: 1, ports: map[*openPort]bool{}}
 }
 
 func (e *egress) want(revision int64) {
@@ -122,7 +126,7 @@ func (e *egress) close() {
 	e.gateway.Close()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.spent = wire.Spent(e.gateway.Spent())
+	e.spent, e.known = wire.Spent(e.gateway.Spent()), e.gateway.Names()
 	e.gateway, e.spoiled, e.opened, e.inForce, e.credentials = nil, false, false, 0, nil
 }
 
@@ -171,8 +175,11 @@ func (e *egress) open(spent wire.Spent) error {
 	}
 	// The server may not have heard the last of an earlier gateway's count.
 	spent = wire.Spent{Requests: max(spent.Requests, e.spent.Requests), BytesOut: max(spent.BytesOut, e.spent.BytesOut)}
+	if e.known == nil && s.spec.Restore != nil {
+		e.known = s.spec.Restore.Names
+	}
 	opened := s.worker.gateway.Open(gateway.SessionConfig{
-		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent),
+		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent), Names: e.known,
 		Record: s.journal.decide, Credential: e.credential, Authority: e.authority, Mark: e.mark, Hold: e.hold, Released: e.released, StandIn: standIn,
 	})
 	e.mu.Lock()
@@ -189,7 +196,10 @@ func (e *egress) enforce(rules gateway.Rules, revision int64) {
 		return
 	}
 	e.mu.Lock()
-	e.inForce, e.credentials = 0, map[string]credential{}
+	e.inForce, e.credentials, e.stack = 0, map[string]credential{}, rules.Stack
+	for open := range e.ports {
+		open.check(e.stack)
+	}
 	e.mu.Unlock()
 	e.gateway.Apply(rules)
 	e.mu.Lock()

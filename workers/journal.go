@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -44,11 +43,8 @@ type journal struct {
 	finished bool
 }
 
-// spoolPrefix is followed by the epoch, which the records cannot be shipped without.
-const spoolPrefix = "spool."
-
 func (s *session) openJournal() (*journal, error) {
-	opened, err := spool.Open(filepath.Join(s.dir(), spoolPrefix+strconv.FormatInt(s.ref.Epoch, 10)))
+	opened, err := spool.Open(filepath.Join(s.dir(), "spool"))
 	if err != nil {
 		return nil, err
 	}

@@ -3,8 +3,11 @@ package workers
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -16,6 +19,13 @@ import (
 // run takes the session through its life. obtain creates or adopts the sandbox,
 // and stops the session if it cannot.
 func (s *session) run(obtain func() *sandbox.Sandbox) {
+	if s.superseded() {
+		_ = os.RemoveAll(s.dir())
+		s.stop(wire.End{Reason: wire.EndPaused})
+		close(s.gone)
+		return
+	}
+	s.awaitEarlier()
 	// Without a tenant, the session was never here, and there is nothing to vouch for.
 	if s.spec.TenantID != "" {
 		if err := s.openEvidence(); err != nil {
@@ -30,6 +40,7 @@ func (s *session) run(obtain func() *sandbox.Sandbox) {
 	if s.box != nil {
 		s.egress.start()
 		s.supervise()
+		s.checkpointVolumes()
 	}
 	s.egress.running.Wait()
 	s.worker.yieldToCuts()
@@ -44,11 +55,37 @@ func (s *session) name() sandbox.Name {
 	return sandbox.Name{TenantID: s.spec.TenantID, ID: s.ref.SessionID}
 }
 
-func (s *session) dir() string { return filepath.Join(s.worker.sessionsDir(), s.ref.SessionID) }
+// awaitEarlier waits for the session's sandboxes of earlier epochs, which have the same name.
+func (s *session) awaitEarlier() {
+	if s.ref.Epoch <= 1 {
+		return
+	}
+	for _, other := range s.worker.allSessions() {
+		if other.ref.SessionID == s.ref.SessionID && other.ref.Epoch < s.ref.Epoch {
+			other.stop(wire.End{Reason: wire.EndWorkerLost, Detail: "the session has been assigned anew"})
+			<-other.gone
+		}
+	}
+}
+
+// dir is each epoch's own, since one's records can still be on their way when the next starts.
+func (s *session) dir() string {
+	if s.ref.Epoch <= 1 {
+		return filepath.Join(s.worker.sessionsDir(), s.ref.SessionID)
+	}
+	return filepath.Join(s.worker.sessionsDir(), fmt.Sprint(s.ref.SessionID, ".", s.ref.Epoch))
+}
+
+// superseded is true of what a crash left of an epoch whose sandbox's name is now a later one's.
+func (s *session) superseded() bool {
+	return s.adopted && slices.ContainsFunc(s.worker.allSessions(), func(other *session) bool {
+		return other.adopted && other.ref.SessionID == s.ref.SessionID && other.ref.Epoch > s.ref.Epoch
+	})
+}
 
 func (s *session) newProcessTable() *process.Table {
 	config := process.Config{
-		Dir: filepath.Join(s.dir(), "processes"), OutputMiB: s.spec.Limits.OutputMiB, Busy: s.use, Suspended: s.suspended,
+		Dir: filepath.Join(s.dir(), processesDir), OutputMiB: s.spec.Limits.OutputMiB, Busy: s.busy, Suspended: s.suspended,
 		Report: s.reportResult, Record: func(record wire.Record) { s.journal.observe(record) },
 	}
 	if s.box != nil {
@@ -59,12 +96,19 @@ func (s *session) newProcessTable() *process.Table {
 
 func (s *session) sandboxSpec() sandbox.Spec {
 	return sandbox.Spec{
-		Name: s.name(), Image: s.worker.base, Limits: s.spec.Limits, Root: s.spec.Root, Writable: s.spec.Writable, Trust: s.spec.Trust, OnNetwork: s.egress.start,
+		Name: s.name(), Image: s.image, Limits: s.spec.Limits, Root: s.spec.Root, Writable: s.spec.Writable, Trust: s.spec.Trust, OnNetwork: s.egress.start,
+		Volumes: s.spec.Volumes, AwaitGateway: func(ctx context.Context) error { return s.egress.awaitRevision(ctx, 1) },
 		OnStep: func(step string) { s.worker.Log.Debug(step, "session", s.ref.SessionID) },
 	}
 }
 
 func (s *session) create() *sandbox.Sandbox {
+	from, release, failed := s.gather()
+	defer release()
+	if failed != nil {
+		s.stop(*failed)
+		return nil
+	}
 	select {
 	case s.worker.starting <- struct{}{}:
 		defer func() { <-s.worker.starting }()
@@ -77,18 +121,16 @@ func (s *session) create() *sandbox.Sandbox {
 	var box *sandbox.Sandbox
 	err := s.save(false)
 	if err == nil {
-		box, err = s.worker.runtime.Create(ctx, s.sandboxSpec())
+		spec := s.sandboxSpec()
+		spec.Restore = from
+		box, err = s.worker.runtime.Create(ctx, spec)
 	}
-	if invalid, ok := errors.AsType[images.NotDirectoryError](err); ok {
+	if invalid, ok := errors.AsType[images.UnsuitableError](err); ok {
 		s.stop(wire.End{Reason: wire.EndInvalidSetup, Detail: invalid.Error()})
 	} else if err != nil && s.ctx.Err() == nil {
 		s.worker.Log.Error("a sandbox did not start", "session", s.ref.SessionID, "error", err)
 		s.stop(wire.End{Reason: wire.EndStartFailed, Detail: "the sandbox did not start; the worker's log has the cause"})
 	}
-	// The session's time starts now that it can be used.
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.deadline, s.lastUsed = time.Now().Add(s.timeLeft), time.Now()
 	return box
 }
 
@@ -102,6 +144,8 @@ func (s *session) supervise() {
 	}()
 	// An adopted sandbox may be in either state; a new one is running.
 	var state *sandbox.State
+	var startingUp sync.WaitGroup
+	defer startingUp.Wait()
 	if !s.adopted {
 		state = new(sandbox.Running)
 	}
@@ -111,7 +155,7 @@ func (s *session) supervise() {
 			s.stop(*end)
 			return
 		}
-		if err := s.save(true); err != nil {
+		if err := s.save(s.adopted); err != nil {
 			s.worker.Log.Warn("cannot save a session's record", "session", s.ref.SessionID, "error", err)
 		}
 		wake(s.egress.wake)
@@ -119,7 +163,7 @@ func (s *session) supervise() {
 		want, open := sandbox.Running, s.egress.isOpen()
 		if s.isCut() {
 			want = sandbox.Frozen
-		} else if !s.worker.lease.held() || (!open && (s.adopted || isClosed(s.running))) {
+		} else if !s.worker.lease.held() || s.holding() != nil || (!open && (s.adopted || s.begun)) {
 			want = sandbox.Paused
 		}
 		if state == nil || *state != want {
@@ -129,13 +173,16 @@ func (s *session) supervise() {
 				wait = min(wait, time.Second)
 			}
 		}
-		if state != nil && want == sandbox.Running && open && !isClosed(s.running) {
-			s.processes.Resume()
-			close(s.running)
+		if state != nil && want == sandbox.Running && open && !s.begun {
+			s.begun = true
+			startingUp.Go(s.startUp)
 		}
 		select {
 		case <-time.After(wait):
 		case <-s.changed:
+		case job := <-s.jobs:
+			job()
+			state = nil
 		case <-s.ctx.Done():
 		}
 	}
@@ -156,7 +203,7 @@ func (s *session) setState(state sandbox.State) error {
 
 // tearDown runs on no caller's context, and does not give up.
 func (s *session) tearDown() {
-	if !isClosed(s.running) {
+	if !s.begun && s.adopted {
 		s.processes.Resume() // what an earlier worker was following is reported as lost
 	}
 	for pause := 100 * time.Millisecond; s.spec.TenantID != ""; pause = min(2*pause, 30*time.Second) {
@@ -171,6 +218,8 @@ func (s *session) tearDown() {
 		s.box.Agent.Close()
 	}
 	s.trace.Close()
+	s.image.Release()
+	s.saveVolumes()
 	// Results that the server has not taken, and slow readers, do not hold up the end.
 	delivered, removed := s.processes.Close(), make(chan struct{})
 	s.worker.shipping.Go(func() {

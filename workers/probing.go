@@ -2,6 +2,7 @@ package workers
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -23,7 +24,8 @@ import (
 const canaryAfterlife = time.Minute
 
 // describeSetup comes after the runtime is open.
-func (w *worker) describeSetup() (setup wire.Setup, err error) {
+func (w *worker) describeSetup(ctx context.Context) (setup wire.Setup, err error) {
+	features, err := w.runtime.CPUFeatures(ctx)
 	sum := func(paths ...string) string {
 		digester := digest.Canonical.Digester()
 		for _, path := range paths {
@@ -38,6 +40,7 @@ func (w *worker) describeSetup() (setup wire.Setup, err error) {
 	setup = wire.Setup{
 		GVisor: w.gVisor, GVisorDigest: sum(append(companions, runsc)...), GuestDigest: sum(w.Layout.Runtime.Guest()),
 		Bulkhead: version.Version, Flags: w.runtime.FlagShapes(), Openings: w.Gateway.Guard.OpeningsByTenant(),
+		CPUFeatures: features, Base: w.images.Base.Config,
 	}
 	if proxy := w.Gateway.Proxy; proxy != nil {
 		setup.Proxy = digest.FromString(fmt.Sprint(proxy.Scheme, proxy.Host, w.Gateway.NoProxy)).String()
@@ -86,8 +89,10 @@ func (w *worker) serveCanaries(r *http.Request, call wire.ProbeCall) (wire.Canar
 
 func (w *worker) serveInspection(r *http.Request, call wire.ProbeCall) (wire.Inspection, error) {
 	seen, err := w.runtime.Inspect(r.Context(), sandbox.Name{TenantID: call.TenantID, ID: call.SessionID})
-	if err == nil && call.Image {
-		seen.Image, err = w.runtime.Images().Rehash(r.Context(), w.base)
+	for _, s := range w.allSessions() {
+		if err == nil && call.Image && s.ref.SessionID == call.SessionID {
+			seen.Image, err = w.images.Rehash(r.Context(), s.spec.TenantID, s.spec.Image)
+		}
 	}
 	return seen, err
 }

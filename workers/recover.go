@@ -6,9 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
 )
 
@@ -21,18 +23,22 @@ const (
 
 // sessionRecord is what a restarted worker needs to adopt or remove a sandbox.
 type sessionRecord struct {
-	Ref         wire.Ref  `json:"ref"`
-	Spec        wire.Spec `json:"spec"`
-	Started     bool      `json:"started"`
-	Deadline    time.Time `json:"deadline"`
-	OOMKills    int64     `json:"oom_kills"`
-	Quarantined bool      `json:"quarantined,omitempty"`
+	Ref         wire.Ref      `json:"ref"`
+	Spec        wire.Spec     `json:"spec"`
+	Image       *images.Image `json:"image,omitempty"`
+	Started     bool          `json:"started"`
+	Deadline    time.Time     `json:"deadline"`
+	OOMKills    int64         `json:"oom_kills"`
+	Quarantined bool          `json:"quarantined,omitempty"`
 }
 
 // save need not sync: a sandbox does not outlive the machine's page cache.
 func (s *session) save(started bool) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
 	s.mu.Lock()
-	record, err := json.Marshal(sessionRecord{s.ref, s.spec, started, s.deadline, s.oomKills, s.quarantined})
+	s.started = s.started || started
+	record, err := json.Marshal(sessionRecord{s.ref, s.spec, s.image, s.started, s.deadline, s.oomKills, s.quarantined})
 	s.mu.Unlock()
 	if err != nil {
 		return err
@@ -54,31 +60,31 @@ func (w *worker) recoverSessions(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(entries) == 0 {
-		if err := w.runtime.Images().Prune(ctx, w.base); err != nil {
-			w.Log.Warn("cannot remove old images", "error", err)
-		}
-	}
+	defer w.images.AllowEviction()
 	for _, entry := range entries {
 		var record sessionRecord
 		saved, err := os.ReadFile(filepath.Join(w.sessionsDir(), entry.Name(), recordName))
 		if err != nil || json.Unmarshal(saved, &record) != nil {
 			// Only a power cut loses a record that was written. No process outlived that.
-			record = sessionRecord{Ref: wire.Ref{SessionID: entry.Name()}}
-			if spools, _ := filepath.Glob(filepath.Join(w.sessionsDir(), entry.Name(), spoolPrefix+"*")); spools != nil {
-				record.Ref.Epoch, _ = strconv.ParseInt(filepath.Ext(spools[0])[1:], 10, 64)
-			}
-			record.Spec.TenantID = w.runtime.TenantOf(ctx, entry.Name())
+			id, later, _ := strings.Cut(entry.Name(), ".")
+			epoch, _ := strconv.ParseInt(later, 10, 64)
+			record = sessionRecord{Ref: wire.Ref{SessionID: id, Epoch: max(epoch, 1)}}
+			record.Spec.TenantID = w.runtime.TenantOf(ctx, id)
 		}
 		s := w.newSession(record.Ref)
 		s.spec, s.adopted, s.oomKills, s.quarantined = record.Spec, true, record.OOMKills, record.Quarantined
 		s.deadline = time.Now().Add(max(time.Until(record.Deadline), recoveryGrace))
-		if !record.Started {
+		if record.Image != nil {
+			s.image = w.images.Hold(*record.Image)
+		}
+		if !record.Started || record.Image == nil {
 			s.stop(wire.End{Reason: wire.EndWorkerLost, Detail: "the worker restarted while the sandbox was starting"})
 		}
 		w.mu.Lock()
 		w.sessions[s.ref] = s
 		w.mu.Unlock()
+	}
+	for _, s := range w.allSessions() {
 		s.enforceHalt()
 		w.live.Go(func() { s.run(s.adopt) })
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/process"
-	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
 )
 
 // maxUses bounds the calls, streams and commands that one session has open, and
@@ -57,6 +55,10 @@ func (w *worker) dataRoutes() *http.ServeMux {
 	mux.Handle("POST /metrics", wire.JSONHandler(w.serveMetrics))
 	mux.Handle("POST "+prefix+"/processes", w.onSession(startProcess))
 	mux.Handle("GET "+prefix+"/processes/{process}/output", w.onSession(attachProcess))
+	mux.Handle("POST /capture", wire.JSONHandler(w.serveCapture))
+	mux.Handle("POST /fetch", wire.JSONHandler(w.serveFetch))
+	mux.Handle("GET /base", wire.Handler(w.serveBase))
+	mux.Handle("POST "+prefix+"/ports/{port}", w.onSession(relayPort))
 	mux.Handle(prefix+"/agent/{rest...}", w.onSession(relayToAgent))
 	return mux
 }
@@ -64,11 +66,9 @@ func (w *worker) dataRoutes() *http.ServeMux {
 func (w *worker) onSession(serve func(*wire.Response, *http.Request, *session) error) wire.Handler {
 	return func(response *wire.Response, r *http.Request) error {
 		epoch, _ := strconv.ParseInt(r.PathValue("epoch"), 10, 64)
-		w.mu.Lock()
-		s := w.sessions[wire.Ref{SessionID: r.PathValue("session"), Epoch: epoch}]
-		w.mu.Unlock()
-		if s == nil {
-			return wire.Errorf(wire.CodeUnavailable, "the worker does not hold this session")
+		s, err := w.session(wire.Ref{SessionID: r.PathValue("session"), Epoch: epoch})
+		if err != nil {
+			return err
 		}
 		ctx, release := s.untilCut(r.Context())
 		defer release()
@@ -77,10 +77,11 @@ func (w *worker) onSession(serve func(*wire.Response, *http.Request, *session) e
 		case <-s.ctx.Done():
 		case <-ctx.Done():
 		}
+		defer s.use()()
+		s.awaitRelease(ctx)
 		if err := cmp.Or(context.Cause(s.ctx), context.Cause(ctx)); err != nil {
 			return err
 		}
-		defer s.use()()
 		// A signal is the way out of being over the limit.
 		if s.overused() && !strings.HasSuffix(r.URL.Path, "/signal") {
 			return wire.Errorf(wire.CodeSandboxBusy, "a session has at most %d calls, streams and commands open", maxUses)
@@ -106,12 +107,7 @@ func startProcess(w *wire.Response, r *http.Request, s *session) error {
 	if !ids.Valid(request.ID) {
 		return wire.Errorf(wire.CodeInternal, "%q is not a process ID", request.ID)
 	}
-	env := s.worker.base.Env()
-	maps.Copy(env, sandbox.TrustEnv)
-	maps.Copy(env, s.spec.Env)
-	maps.Copy(env, request.Env)
-	request.Env = env
-	reader, err := s.processes.Start(request)
+	reader, err := s.processes.Start(s.withEnv(request))
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/version"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 	"github.com/bulkhead-sandbox/bulkhead/workers/process"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
 	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
@@ -25,6 +26,8 @@ type session struct {
 	spec   wire.Spec
 	// adopted is set for a session that an earlier worker process started.
 	adopted bool
+	// begun is set once its commands are followed.
+	begun bool
 	// ctx ends when the session is to end. Its cause is a *wire.Error with the End.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -32,12 +35,20 @@ type session struct {
 	changed chan struct{}
 	// running closes once box and processes can be used, and gone after teardown.
 	running, gone chan struct{}
-	box           *sandbox.Sandbox
-	processes     *process.Table
+	// jobs are done by the session's goroutine, with the sandbox's state its own. capturing admits one capture.
+	jobs      chan func()
+	capturing chan struct{}
+	image     *images.Image
+	box       *sandbox.Sandbox
+	processes *process.Table
 	// journal and trace are nil if they could not be opened, and then nothing runs.
 	journal *journal
 	trace   *trace.Sink
 	egress  *egress
+
+	// saving guards the record on disk, and started.
+	saving  sync.Mutex
+	started bool
 
 	mu       sync.Mutex
 	revision int64
@@ -47,6 +58,8 @@ type session struct {
 	lastUsed time.Time
 	oomKills int64
 	samples  []wire.Sample
+	// held closes when a pause that is being stored has been given up. It is nil while there is none.
+	held chan struct{}
 	halt
 }
 
@@ -54,6 +67,7 @@ func (w *worker) newSession(ref wire.Ref) *session {
 	s := &session{
 		worker: w, ref: ref, lastUsed: time.Now(),
 		changed: make(chan struct{}, 1), running: make(chan struct{}), gone: make(chan struct{}),
+		jobs: make(chan func()), capturing: make(chan struct{}, 1),
 	}
 	s.egress = newEgress(s)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
@@ -87,7 +101,45 @@ func (s *session) apply(assignment wire.Assignment) {
 	}
 	s.revision, s.timeLeft = assignment.Revision, assignment.TimeLeft
 	s.deadline, s.quarantined = time.Now().Add(assignment.TimeLeft), assignment.Want == wire.WantQuarantine
+	if hold := assignment.Want == wire.WantHold; hold && s.held == nil {
+		s.held = make(chan struct{})
+	} else if !hold && s.held != nil {
+		close(s.held)
+		s.held = nil
+	}
 	wake(s.changed)
+}
+
+func (s *session) holding() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.held
+}
+
+// awaitRelease returns once the session is not being paused, or has been.
+func (s *session) awaitRelease(ctx context.Context) {
+	if held := s.holding(); held != nil {
+		select {
+		case <-held:
+		case <-s.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// busy is use for a running command. A pause would keep that, so it need not prevent one.
+func (s *session) busy() (release func()) {
+	if s.spec.PauseWhenIdle {
+		return func() {}
+	}
+	return s.use()
+}
+
+// idleLeft is how long until the session has been idle for its timeout, if it has one.
+func (s *session) idleLeft() (timed bool, wait time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.spec.IdleTimeout > 0, s.spec.IdleTimeout - s.idleForLocked()
 }
 
 // use keeps the session from being idle until release is called.
@@ -127,7 +179,7 @@ func (s *session) observe() wire.Observation {
 		seen.Phase, seen.IdleFor = wire.PhaseRunning, s.idleForLocked()
 		if s.revision <= 1 {
 			seen.Runtime = &wire.Runtime{
-				Image: s.worker.base.Digest.String(), GVisor: s.worker.gVisor, Bulkhead: version.Version, Flags: s.worker.runtime.Flags(s.sandboxSpec()),
+				Image: s.image.Digest, GVisor: s.worker.gVisor, Bulkhead: version.Version, Flags: s.worker.runtime.Flags(s.sandboxSpec()),
 			}
 		}
 	}
@@ -145,22 +197,25 @@ func isClosed(signal <-chan struct{}) bool {
 
 // overdue returns why the session should end now, or how long until it might.
 func (s *session) overdue() (*wire.End, time.Duration) {
+	timed, untilIdle := s.idleLeft()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.haltedLocked() {
-		return nil, time.Minute
-	}
 	wait := time.Until(s.deadline) + deadlineGrace
-	if wait <= 0 {
+	switch {
+	case s.haltedLocked() || s.held != nil || (!s.adopted && !isClosed(s.running)):
+		return nil, time.Minute
+	case wait <= 0:
 		return &wire.End{Reason: wire.EndTimeout}, 0
-	}
-	if s.spec.IdleTimeout > 0 {
-		wait = min(wait, s.spec.IdleTimeout-s.idleForLocked())
-	}
-	if wait <= 0 {
+	case !timed:
+		return nil, wait
+	case untilIdle > 0:
+		return nil, min(wait, untilIdle)
+	case s.spec.PauseWhenIdle: // the server pauses it when it hears
+		s.worker.requestSync()
+		return nil, min(wait, max(s.spec.IdleTimeout, 5*time.Second))
+	default:
 		return &wire.End{Reason: wire.EndIdle}, 0
 	}
-	return nil, wait
 }
 
 func (s *session) countOOMKill() {

@@ -112,14 +112,14 @@ func (w *worker) assign(assignment wire.Assignment) *session {
 		s = w.newSession(assignment.Ref)
 		w.sessions[s.ref] = s
 		switch {
-		case assignment.Want == wire.WantRun || assignment.Want == wire.WantQuarantine:
+		case assignment.Want != wire.WantStart && assignment.Want != wire.WantStop:
 			s.stop(wire.End{Reason: wire.EndWorkerLost, Detail: "the worker no longer has the sandbox"})
 		case w.stopping:
 			s.stop(shutdown)
 		case w.halted.Load() != nil:
 			s.stop(wire.End{Reason: wire.EndKilled, Detail: "the worker was halted"})
 		case assignment.Spec != nil:
-			s.spec = *assignment.Spec
+			s.spec, s.oomKills = *assignment.Spec, assignment.Spec.OOMKills
 		}
 	}
 	s.apply(assignment)
@@ -137,6 +137,15 @@ func (w *worker) bury(ref wire.Ref) {
 	if len(w.buried)%1024 == 0 {
 		maps.DeleteFunc(w.buried, func(_ wire.Ref, at time.Time) bool { return time.Since(at) > burial })
 	}
+}
+
+func (w *worker) session(ref wire.Ref) (*session, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if s := w.sessions[ref]; s != nil {
+		return s, nil
+	}
+	return nil, wire.Errorf(wire.CodeUnavailable, "the worker does not hold this session")
 }
 
 func (w *worker) allSessions() []*session {

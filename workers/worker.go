@@ -6,6 +6,7 @@
 package workers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
+	"github.com/bulkhead-sandbox/bulkhead/internal/registry"
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
@@ -45,8 +47,12 @@ type Config struct {
 	MinFreeDiskMiB int64
 	// DrainTimeout is how long sessions may go on once the worker is told to stop.
 	DrainTimeout time.Duration
-	Gateway      gateway.Config
-	Log          *slog.Logger
+	// ImageCacheMiB, MaxImageMiB and FetchTimeout bound images.
+	ImageCacheMiB, MaxImageMiB int64
+	FetchTimeout               time.Duration
+	Registry                   *registry.Client
+	Gateway                    gateway.Config
+	Log                        *slog.Logger
 	// Ready is called once, when the worker can take sessions.
 	Ready func(leaseHeld func() bool)
 }
@@ -54,7 +60,8 @@ type Config struct {
 type worker struct {
 	Config
 	runtime  *sandbox.Runtime
-	base     *images.Image
+	images   *images.Store
+	states   *states
 	gateway  *gateway.Gateway
 	gVisor   string
 	capacity wire.Capacity
@@ -103,8 +110,8 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer closeRuntime()
-	w.capacity.Image = w.base.Digest.String()
-	if w.capacity.Setup, err = w.describeSetup(); err != nil {
+	w.capacity.Image = w.images.Base.Digest
+	if w.capacity.Setup, err = w.describeSetup(ctx); err != nil {
 		return err
 	}
 	_ = w.watchHalt(ctx)
@@ -176,13 +183,25 @@ func (w *worker) openRuntime(ctx context.Context) (closeAll func(), err error) {
 		}
 	}
 	if w.runtime, err = sandbox.NewRuntime(connected, w.Layout); err == nil {
-		w.base, err = w.runtime.LoadBase(ctx)
+		err = w.openStores(ctx)
 	}
 	if err != nil {
 		closeAll()
 		return nil, err
 	}
 	return closeAll, nil
+}
+
+func (w *worker) openStores(ctx context.Context) error {
+	w.states = &states{root: filepath.Join(w.Layout.Data, "states"), bySnapshot: map[string]*state{}}
+	own, err := w.runtime.OwnFiles()
+	if err = cmp.Or(err, os.RemoveAll(w.states.root)); err == nil {
+		w.images, err = images.Open(ctx, images.Config{
+			Dir: filepath.Join(w.Layout.Data, "layers"), CacheBytes: w.ImageCacheMiB << 20, MaxImageBytes: w.MaxImageMiB << 20, MinFreeMiB: w.MinFreeDiskMiB,
+			Registry: w.Registry, Server: serverBlobs{w}, Log: w.Log,
+		}, w.Layout.Runtime.BaseImage(), own)
+	}
+	return err
 }
 
 func (w *worker) measure() error {

@@ -43,6 +43,8 @@ type Config struct {
 	Operators         []tenants.PlatformIssuer `yaml:"operators"`
 	Evidence          Evidence                 `yaml:"evidence"`
 	Gateway           Gateway                  `yaml:"gateway"`
+	Images            Images                   `yaml:"images"`
+	Ports             Ports                    `yaml:"ports"`
 	Worker            Worker                   `yaml:"worker"`
 }
 
@@ -75,6 +77,7 @@ func Load(path string) (Config, error) {
 		UsagePeriod:       time.Hour,
 		IssuerKeyLifetime: 5 * time.Minute,
 		Evidence:          Evidence{Retention: 90 * 24 * time.Hour, MinRetention: 24 * time.Hour},
+		Images:            Images{MaxMiB: 10 << 10, CacheMiB: 20 << 10, FetchTimeout: 10 * time.Minute},
 		Worker:            Worker{Lease: time.Minute, MaxSessions: 500, MinFreeDiskMiB: 1024, MemoryOvercommit: 8},
 	}
 	if path != "" {
@@ -87,7 +90,7 @@ func Load(path string) (Config, error) {
 	}
 	if err := override(reflect.ValueOf(&config).Elem(), "BULKHEAD"); err != nil {
 		return config, err
-	} else if err := cmp.Or(config.check(), config.checkCluster()); err != nil {
+	} else if err := cmp.Or(config.check(), config.checkCluster(), config.checkImages()); err != nil {
 		return config, fmt.Errorf("%s: %w", cmp.Or(path, "configuration"), err)
 	}
 	return config, nil

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/templates"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
@@ -71,7 +73,10 @@ func (o Options) Backup(ctx context.Context, out io.Writer) (Contents, error) {
 	var kept []evidence.BlobName
 	err = store.Read(ctx, o.DatabaseLocation(), func(s store.Snapshot) (err error) {
 		b.Schema = s.Schema
-		kept, err = evidence.KeptBlobs(s.Tx)
+		if kept, err = evidence.KeptBlobs(s.Tx); slices.Contains(s.Tables, "bases") {
+			bases, failed := templates.BaseBlobs(s.Tx)
+			kept, err = append(kept, bases...), cmp.Or(err, failed)
+		}
 		err = cmp.Or(err, b.describe(headName))
 		for i := 0; i < len(s.Tables) && err == nil; i++ {
 			var rows, parts int64

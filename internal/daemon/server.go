@@ -12,7 +12,9 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/assurance"
 	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
+	"github.com/bulkhead-sandbox/bulkhead/builds"
 	"github.com/bulkhead-sandbox/bulkhead/internal/config"
+	"github.com/bulkhead-sandbox/bulkhead/internal/scratch"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
 	"github.com/bulkhead-sandbox/bulkhead/internal/transient"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
@@ -20,6 +22,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/server"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/templates"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
@@ -31,7 +34,7 @@ type Server struct {
 	redis   *transient.Redis
 	// inner is the front door for assurance runs, which need neither a certificate nor a route to public_url.
 	inner net.Listener
-	// stopRuns interrupts the assurance runs, and waits for them.
+	// stopRuns interrupts the assurance runs and builds, and waits for them.
 	stopRuns func()
 }
 
@@ -40,6 +43,8 @@ type Setting struct {
 	// URL is where it is served, unless public_url says otherwise.
 	URL          string
 	DefaultTiers []string
+	// LinkDomain applies unless ports.domain says otherwise.
+	LinkDomain string
 	// BuiltIn, if it is set, adds an issuer to the operator's.
 	BuiltIn func(publicURL string, master seal.Ring) tenants.PlatformIssuer
 }
@@ -77,8 +82,9 @@ func (s *Server) wire(master seal.Ring, setting Setting) error {
 	guard, errGuard := o.Gateway.Guard()
 	stored, errBlobs := o.OpenBlobs()
 	roots, errRoots := config.Roots("trust", o.Trust)
+	puller, errPuller := o.Registry(guard)
 	own, err := sdk.New("http://"+s.inner.Addr().String(), "")
-	if err := cmp.Or(errGuard, errBlobs, errRoots, err); err != nil {
+	if err := cmp.Or(errGuard, errBlobs, errRoots, errPuller, err); err != nil {
 		return err
 	}
 	settings := tenants.Config{
@@ -97,19 +103,23 @@ func (s *Server) wire(master seal.Ring, setting Setting) error {
 	identity := tenants.New(settings)
 	placement := scheduler.New(identity, o.Worker.Lease)
 	below := &sessions.Service{DB: s.db, Scheduler: placement, Tenants: identity, Evidence: identity.Evidence, Log: o.Logger, ResultRetention: o.ResultRetention}
+	below.LinkDomain = cmp.Or(o.Ports.Domain, setting.LinkDomain)
+	below.Templates = &templates.Service{
+		Service: identity, Scheduler: placement, Registry: puller, Scratch: scratch.Dir(o.serverPath("scratch")), MaxImageBytes: o.Images.MaxMiB << 20,
+	}
 	below.Approvals = &approvals.Service{Tenants: identity, Footing: below.Footing}
 	identity.RulesChanged, identity.Pass = below.RulesChanged, below.Approvals.Pass
 	auditing := audit.New(audit.Config{Tenants: identity, Sessions: below, MinRetention: o.Evidence.MinRetention})
 	s.Server = server.New(server.Services{
-		Tenants: identity, Scheduler: placement, Sessions: below, Audit: auditing, Log: o.Logger,
+		Tenants: identity, Scheduler: placement, Sessions: below, Builds: builds.New(below), Audit: auditing, Log: o.Logger,
 		Assurance: assurance.New(probes.Services{Tenants: identity, Sessions: below, Audit: auditing, API: own}),
 	})
 	return nil
 }
 
-// startJobs runs them until serving ends, except for assurance runs, which end with ctx while their sessions can still be reached.
+// startJobs runs them until serving ends, except for assurance runs and builds, which end with ctx while their sessions can still be reached.
 func (s *Server) startJobs(ctx, serving context.Context, running *sync.WaitGroup) {
-	jobs := []func(context.Context){s.Sessions.Run, s.Sessions.Approvals.Run, s.Tenants.Run, s.Tenants.Evidence.Run, s.Audit.Run}
+	jobs := []func(context.Context){s.Sessions.Run, s.Sessions.Approvals.Run, s.Sessions.Templates.Run, s.Tenants.Run, s.Tenants.Evidence.Run, s.Audit.Run}
 	if s.redis != nil {
 		jobs = append(jobs, s.redis.Run)
 	}
@@ -119,5 +129,6 @@ func (s *Server) startJobs(ctx, serving context.Context, running *sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
 	var runs sync.WaitGroup
 	runs.Go(func() { s.Assurance.Run(ctx) })
+	runs.Go(func() { s.Builds.Run(ctx) })
 	s.stopRuns = func() { cancel(); runs.Wait() }
 }

@@ -36,13 +36,15 @@ func (o Options) WorkerConfig() (workers.Config, error) {
 	urls, errURLs := o.Worker.ServerURLs()
 	guard, errGuard := o.Gateway.Guard()
 	proxy, errProxy := o.Gateway.ProxyURL()
+	pulls, errPulls := o.Registry(guard)
 	roots, err := config.Roots("trust", o.Trust)
 	return workers.Config{
 		ServerURLs: urls, Dialer: tunnel.Dialer{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots}}},
 		Layout: host.NewLayout(filepath.Join(o.DataDir, "worker"), runtime), Containerd: o.Worker.Containerd,
 		MaxSessions: o.Worker.MaxSessions, MemoryOvercommit: o.Worker.MemoryOvercommit, MinFreeDiskMiB: o.Worker.MinFreeDiskMiB, DrainTimeout: o.Worker.DrainTimeout,
+		ImageCacheMiB: o.Images.CacheMiB, MaxImageMiB: o.Images.MaxMiB, FetchTimeout: o.Images.FetchTimeout, Registry: pulls,
 		Gateway: gateway.Config{Guard: guard, Proxy: proxy, NoProxy: o.Gateway.NoProxy, Log: o.Logger}, Log: o.Logger,
-	}, cmp.Or(errRuntime, errURLs, errGuard, errProxy, err)
+	}, cmp.Or(errRuntime, errURLs, errGuard, errProxy, errPulls, err)
 }
 
 // RunWorker joins a deployment if it has not yet, and serves until ctx ends.

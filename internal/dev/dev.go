@@ -67,7 +67,7 @@ func Run(ctx context.Context, options daemon.Options, out io.Writer) error {
 	}
 	defer listener.Close()
 	// Its one worker serves every tier, though red-team only while it holds no other.
-	if d.Server, err = daemon.OpenServer(ctx, options, daemon.Setting{URL: d.url, DefaultTiers: policy.Tiers, BuiltIn: d.builtInIssuer}); err != nil {
+	if d.Server, err = daemon.OpenServer(ctx, options, daemon.Setting{URL: d.url, DefaultTiers: policy.Tiers, LinkDomain: "localhost", BuiltIn: d.builtInIssuer}); err != nil {
 		return err
 	}
 	defer d.Close()

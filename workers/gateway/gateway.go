@@ -56,6 +56,8 @@ type Config struct {
 // SessionConfig connects a session to its sandbox and to the worker. Close waits
 // for the functions, so none of them may wait for Close.
 type SessionConfig struct {
+	// Names were looked up before this gateway, in the sandbox that was restored.
+	Names                       []string
 	TenantID, TaskID, SessionID string
 	// TCP's connections have their original destination as LocalAddr.
 	TCP net.Listener

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/names"
 )
 
@@ -63,6 +64,9 @@ func (g *Gateway) Open(config SessionConfig) *Session {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.upstreams.session, s.upstreams.guard = s, cmp.Or(config.StandIn, g.config.Guard).For(config.TenantID)
 	s.rules.Store(&Rules{})
+	for _, name := range config.Names {
+		s.names.Add(name)
+	}
 	g.join(s)
 	s.spawn(s.acceptAll)
 	s.spawn(s.answerAll)
@@ -71,6 +75,21 @@ func (g *Gateway) Open(config SessionConfig) *Session {
 
 // Spent returns this session's own count.
 func (s *Session) Spent() Spent { return s.account.own() }
+
+// Names returns those that the sandbox has looked up lately.
+func (s *Session) Names() []string { return s.names.All() }
+
+// Busy reports whether a request is in flight. Streams that could last for ever do not count.
+func (s *Session) Busy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for f := range s.flows {
+		if f.request.Channel == policy.ChannelHTTP {
+			return true
+		}
+	}
+	return false
+}
 
 // Cut resets every connection and refuses new ones, for good. It waits for nothing else.
 func (s *Session) Cut() {

@@ -1,150 +1,159 @@
 // Package images turns OCI images into the read-only root file systems that
 // sandboxes start from.
 //
-// gVisor keeps a sandbox's writes to itself, so all sandboxes of an image share
-// one snapshot, and a create makes none.
+// Each layer is unpacked once, into a directory. gVisor keeps a sandbox's writes
+// to itself, so a sandbox needs only a mount of those directories.
 package images
 
 import (
-	"archive/tar"
+	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
+	"log/slog"
+	"slices"
+	"sync"
 
-	"github.com/containerd/containerd/v2/client"
-	"github.com/containerd/containerd/v2/core/mount"
-	"github.com/containerd/containerd/v2/core/snapshots"
-	"github.com/containerd/containerd/v2/pkg/namespaces"
-	"github.com/containerd/containerd/v2/pkg/rootfs"
-	"github.com/containerd/errdefs"
-	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/identity"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/bulkhead-sandbox/bulkhead/internal/oci"
+	"github.com/bulkhead-sandbox/bulkhead/internal/registry"
+	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-const (
-	snapshotter = "overlayfs"
-	// A snapshot with this label is safe from containerd's garbage collector.
-	rootLabel = "containerd.io/gc.root"
-)
+// Server has what no registry does.
+type Server interface {
+	Layer(ctx context.Context, tenantID, imageID, blobID string) (io.ReadCloser, error)
+	Base(ctx context.Context, digest string) (io.ReadCloser, error)
+	Login(ctx context.Context, tenantID, imageID string) (wire.Login, error)
+}
 
-// Store keeps images in one containerd namespace.
+// Config describes a Store.
+type Config struct {
+	Dir string
+	// CacheBytes is where eviction begins. It also begins when less than twice MinFreeMiB is free.
+	CacheBytes, MinFreeMiB int64
+	// MaxImageBytes bounds what one image unpacks to.
+	MaxImageBytes int64
+	Registry      *registry.Client
+	Server        Server
+	Log           *slog.Logger
+}
+
+// Store is one worker's images.
 type Store struct {
-	Client    *client.Client
-	Namespace string
+	*cache
+	archive string
+	top     Overlay
+	topKey  string
+	// Base is this worker's own base image, which is never evicted.
+	Base *Image
 }
 
-// Load makes an OCI archive ready for sandboxes, with the overlay's files on top.
-// Only the first call for an image has to unpack it.
-func (s Store) Load(ctx context.Context, archive string, overlay Overlay) (*Image, error) {
-	ctx, release, err := s.Client.WithLease(namespaces.WithNamespace(ctx, s.Namespace))
-	if err != nil {
+// Open unpacks the base image, unless an earlier worker has. The overlay lies on top of every image.
+func Open(ctx context.Context, config Config, baseArchive string, top Overlay) (_ *Store, err error) {
+	s := &Store{archive: baseArchive, top: top, topKey: top.key()}
+	if s.cache, err = openCache(config); err != nil {
 		return nil, err
 	}
-	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // a lease also expires by itself
-
-	image, err := s.unpack(ctx, archive)
+	s.Base = &Image{store: s}
+	if err = s.Base.addOwnBase(ctx); err == nil {
+		err = s.Base.finish(ctx, "")
+	}
 	if err != nil {
-		return nil, fmt.Errorf("load %s: %w", archive, err)
+		return nil, fmt.Errorf("load %s: %w", baseArchive, err)
 	}
-	config, err := image.Spec(ctx)
-	if err != nil {
-		return nil, err
-	}
-	layer, err := overlay.write(ctx, s.Client.ContentStore())
-	if err != nil {
-		return nil, err
-	}
-	loaded := &Image{Digest: image.Target().Digest, Config: config.Config, target: image.Target()}
-	if loaded.view, loaded.Mounts, err = s.view(ctx, config.RootFS.DiffIDs, layer); err != nil {
-		return nil, err
-	}
-	return loaded, loaded.inspect(ctx)
+	return s, nil
 }
 
-func (s Store) unpack(ctx context.Context, archive string) (client.Image, error) {
-	file, err := os.Open(archive)
-	if err != nil {
-		return nil, err
+// Get returns an image that is ready to mount, for user or else for its own. The caller must Release it.
+func (s *Store) Get(ctx context.Context, tenantID string, wanted wire.Image, user string) (_ *Image, err error) {
+	if wanted.ID == "" && cmp.Or(wanted.Base, s.Base.Digest) == s.Base.Digest && user == "" {
+		return s.Hold(*s.Base), nil
 	}
-	defer file.Close()
-	manifest, err := manifestDigest(file)
-	if err != nil {
-		return nil, err
-	}
-	image, err := s.Client.GetImage(ctx, imageName(manifest))
-	if errdefs.IsNotFound(err) {
-		if _, err := file.Seek(0, io.SeekStart); err != nil {
-			return nil, err
-		}
-		if _, err := s.Client.Import(ctx, file, client.WithDigestRef(imageName)); err != nil {
-			return nil, err
-		}
-		image, err = s.Client.GetImage(ctx, imageName(manifest))
-	}
-	if err != nil {
-		return nil, err
-	}
-	if unpacked, err := image.IsUnpacked(ctx, snapshotter); err != nil || unpacked {
-		return image, err
-	}
-	return image, image.Unpack(ctx, snapshotter)
-}
-
-func imageName(manifest digest.Digest) string { return "bulkhead@" + manifest.String() }
-
-func manifestDigest(archive io.Reader) (digest.Digest, error) {
-	entries := tar.NewReader(archive)
-	for {
-		header, err := entries.Next()
+	image := &Image{store: s}
+	defer func() {
 		if err != nil {
-			return "", fmt.Errorf("no %s in the archive: %w", ocispec.ImageIndexFile, err)
+			image.Release()
 		}
-		if header.Name != ocispec.ImageIndexFile {
-			continue
+	}()
+	if wanted.ID == "" || wanted.Base != "" {
+		if err := image.addBase(ctx, cmp.Or(wanted.Base, s.Base.Digest)); err != nil {
+			return nil, err
 		}
-		var index ocispec.Index
-		if err := json.NewDecoder(entries).Decode(&index); err != nil {
+	}
+	if wanted.ID != "" {
+		image.Digest, image.Config = wanted.Digest, wanted.Config
+	}
+	open := s.opener(ctx, tenantID, wanted)
+	for _, layer := range wanted.Layers {
+		// Naming a layer proves nothing. A tenant gets one from the cache only if it
+		// has fetched those bytes itself, or their registry gives them to anyone.
+		scope := tenantID
+		if layer.Public {
+			scope = "public " + registry.Host(layer.Repository)
+		}
+		if err := image.add(ctx, tenantID, scope, layer, open); err != nil {
+			return nil, err
+		}
+	}
+	return image, image.finish(ctx, user)
+}
+
+// Hold keeps the layers of an image that is in use already, such as by an adopted sandbox.
+func (s *Store) Hold(image Image) *Image {
+	image.store, image.Layers = s, slices.Clone(image.Layers)
+	s.hold(image.Layers...)
+	return &image
+}
+
+type opener func(wire.ImageLayer) (io.ReadCloser, error)
+
+func (s *Store) opener(ctx context.Context, tenantID string, image wire.Image) opener {
+	login := sync.OnceValues(func() (wire.Login, error) { return s.Server.Login(ctx, tenantID, image.ID) })
+	var repository *registry.Repository
+	return func(layer wire.ImageLayer) (io.ReadCloser, error) {
+		if layer.Repository == "" {
+			return s.Server.Layer(ctx, tenantID, image.ID, layer.BlobID)
+		} else if repository != nil {
+			return repository.Blob(layer.Digest)
+		}
+		given, puller, err := wire.Login{}, tenantID, error(nil)
+		if !layer.Public {
+			given, err = login()
+		} else if !s.Registry.Public(tenantID, given) {
+			puller = "" // this worker opens more for the tenant than the server does, and others must not gain by that
+		}
+		if err != nil {
+			return nil, err
+		}
+		repository = s.Registry.Open(ctx, puller, layer.Repository, given)
+		return repository.Blob(layer.Digest)
+	}
+}
+
+// Rehash reads an image's layers again from where they came. It returns the image's
+// digest if each has the digest that names it, and otherwise says which does not.
+func (s *Store) Rehash(ctx context.Context, tenantID string, image wire.Image) (string, error) {
+	found := image.Digest
+	if image.ID == "" || image.Base != "" {
+		err := s.withBase(ctx, cmp.Or(image.Base, s.Base.Digest), func(archive *oci.Archive) error {
+			if found = cmp.Or(found, archive.Digest); archive.Verify() != nil {
+				found = "a base image with another content"
+			}
+			return nil
+		})
+		if err != nil {
 			return "", err
 		}
-		if len(index.Manifests) != 1 {
-			return "", errors.New("the archive must hold exactly one image")
-		}
-		return index.Manifests[0].Digest, nil
 	}
-}
-
-func (s Store) view(ctx context.Context, chain []digest.Digest, top rootfs.Layer) (string, []mount.Mount, error) {
-	service := s.Client.SnapshotService(snapshotter)
-	if _, err := rootfs.ApplyLayer(ctx, top, chain, service, s.Client.DiffService()); err != nil {
-		return "", nil, err
-	}
-	parent := identity.ChainID(append(chain, top.Diff.Digest)).String()
-	name := "view-" + parent
-	mounts, err := service.View(ctx, name, parent, snapshots.WithLabels(map[string]string{rootLabel: "view"}))
-	if errdefs.IsAlreadyExists(err) {
-		mounts, err = service.Mounts(ctx, name)
-	}
-	return name, mounts, err
-}
-
-// Prune drops every image but keep. No sandbox of another may be running.
-func (s Store) Prune(ctx context.Context, keep *Image) error {
-	ctx = namespaces.WithNamespace(ctx, s.Namespace)
-	stored, err := s.Client.ImageService().List(ctx)
-	for _, image := range stored {
-		if image.Name != imageName(keep.Digest) {
-			err = errors.Join(err, s.Client.ImageService().Delete(ctx, image.Name))
+	open := s.opener(ctx, tenantID, image)
+	for _, layer := range image.Layers {
+		content, err := open(layer)
+		if err != nil {
+			return "", err
+		} else if cmp.Or(stream.Copy(io.Discard, oci.Verified(content, layer)), content.Close()) != nil {
+			found = "another content in place of " + layer.Digest
 		}
 	}
-	service := s.Client.SnapshotService(snapshotter)
-	return errors.Join(err, service.Walk(ctx, func(ctx context.Context, info snapshots.Info) error {
-		if info.Kind != snapshots.KindView || info.Name == keep.view {
-			return nil
-		}
-		return service.Remove(ctx, info.Name)
-	}))
+	return found, nil
 }

@@ -1,15 +1,14 @@
 package images
 
 import (
-	"archive/tar"
-	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
-
-	"github.com/containerd/containerd/v2/core/content"
-	"github.com/containerd/containerd/v2/pkg/rootfs"
-	"github.com/opencontainers/go-digest"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 // Overlay is a layer of the platform's own files. They reach a sandbox this
@@ -19,30 +18,32 @@ type Overlay []File
 // File is one entry of an Overlay. A directory's name ends in a slash.
 type File struct {
 	Name    string
-	Mode    int64
+	Mode    fs.FileMode
 	Content []byte
 }
 
-func (o Overlay) write(ctx context.Context, store content.Store) (rootfs.Layer, error) {
-	var layer bytes.Buffer
-	archive := tar.NewWriter(&layer)
+func (o Overlay) key() string {
+	sum := sha256.New()
 	for _, file := range o {
-		header := &tar.Header{Typeflag: tar.TypeReg, Name: file.Name, Mode: file.Mode, Size: int64(len(file.Content))}
-		if strings.HasSuffix(file.Name, "/") {
-			header.Typeflag = tar.TypeDir
-		}
-		if err := archive.WriteHeader(header); err != nil {
-			return rootfs.Layer{}, err
-		}
-		if _, err := archive.Write(file.Content); err != nil {
-			return rootfs.Layer{}, err
-		}
+		fmt.Fprintln(sum, file.Name, file.Mode, sha256.Sum256(file.Content))
 	}
-	if err := archive.Close(); err != nil {
-		return rootfs.Layer{}, err
-	}
-	blob := ocispec.Descriptor{
-		MediaType: ocispec.MediaTypeImageLayer, Digest: digest.FromBytes(layer.Bytes()), Size: int64(layer.Len()),
-	}
-	return rootfs.Layer{Diff: blob, Blob: blob}, content.WriteBlob(ctx, store, blob.Digest.String(), &layer, blob)
+	return layerKey(string(sum.Sum(nil)))
+}
+
+func (i *Image) addOverlay(ctx context.Context) error {
+	i.store.hold(i.store.topKey)
+	i.Layers = append(i.Layers, i.store.topKey)
+	_, err := i.store.ensure(ctx, "", i.store.topKey, func(dir string) (bytes int64, err error) {
+		for _, file := range i.store.top {
+			path := filepath.Join(dir, file.Name)
+			if strings.HasSuffix(file.Name, "/") {
+				err = cmp.Or(err, os.Mkdir(path, 0o700))
+			} else {
+				err = cmp.Or(err, os.WriteFile(path, file.Content, 0o600))
+			}
+			bytes, err = bytes+int64(len(file.Content)), cmp.Or(err, os.Chmod(path, file.Mode))
+		}
+		return bytes, err
+	})
+	return err
 }

@@ -33,6 +33,7 @@ type record struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	Started  time.Time `json:"started"`
 	TTY      bool      `json:"tty,omitempty"`
+	Service  bool      `json:"service,omitempty"`
 }
 
 type process struct {
@@ -134,7 +135,10 @@ func (p *process) attach(offset int64) (*Reader, error) {
 }
 
 func (p *process) run(stream io.ReadCloser) {
-	release := p.table.Busy()
+	release := func() {}
+	if !p.Service {
+		release = p.table.Busy()
+	}
 	if !p.Deadline.IsZero() {
 		go p.awaitDeadline()
 	}
@@ -152,7 +156,9 @@ func (p *process) run(stream io.ReadCloser) {
 	result.Frames, _ = p.log.head() // the outcome is worth reporting even without it
 
 	// Readers learn of the end after the server, so what they ask next agrees with it.
-	err = p.table.Report(result)
+	if err = nil; result.Error == nil || result.Error.Code != wire.CodePaused { // else it goes on in the next sandbox
+		err = p.table.Report(result)
+	}
 	p.log.finish(result.Outcome)
 	if result.Error != nil {
 		p.kill()

@@ -61,11 +61,22 @@ func NewTable(session context.Context, config Config) *Table {
 }
 
 // Start runs a command and returns a reader at the start of its output.
-func (t *Table) Start(request wire.StartProcess) (*Reader, error) {
+func (t *Table) Start(request wire.StartProcess) (*Reader, error) { return t.start(request, false) }
+
+// StartService runs a command that does not keep its session from being idle.
+func (t *Table) StartService(request wire.StartProcess) error {
+	reader, err := t.start(request, true)
+	if err == nil {
+		reader.Close()
+	}
+	return err
+}
+
+func (t *Table) start(request wire.StartProcess, service bool) (*Reader, error) {
 	if err := t.reserve(); err != nil {
 		return nil, err
 	}
-	p := &process{table: t, id: request.ID}
+	p := &process{table: t, id: request.ID, record: record{Service: service}}
 	stream, err := p.start(request)
 	if err != nil {
 		_ = os.RemoveAll(p.dir())

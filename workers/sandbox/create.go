@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/containerd/containerd/api/types/runc/options"
@@ -15,11 +16,17 @@ import (
 	"github.com/containerd/containerd/v2/pkg/cio"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 )
 
 // stepGrace lets the step in progress finish after a create is cancelled. A
 // step that ran to its end is cheaper to undo than one that was cut short.
 const stepGrace = 2 * time.Second
+
+type step struct {
+	name string
+	run  func(context.Context) error
+}
 
 type creation struct {
 	*Sandbox
@@ -38,22 +45,24 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(stepGrace, abort) })()
 
 	c := creation{Sandbox: r.handle(spec.Name, spec.Limits), runtime: r, spec: spec}
-	for _, step := range []struct {
-		name string
-		run  func(context.Context) error
-	}{
-		{"check the writable paths", c.checkPaths},
+	headroom, start := step{"add the memory headroom", c.addHeadroom}, step{"start the task", c.startTask}
+	boot := []step{headroom, start}
+	if spec.Restore.Memory != "" { // there is no cgroup before a restore, and the workload runs at once
+		boot = []step{{"wait for the gateway", spec.AwaitGateway}, start, headroom}
+	}
+	for _, step := range slices.Concat([]step{
+		{"check the user and the writable paths", c.checkPaths},
 		{"write the launcher", c.writeLauncher},
 		{"add the tenant's root certificate", c.writeTrust},
+		{"make room for the volumes", c.makeVolumes},
 		{"create the network", c.createNetwork},
 		{"create the container", c.createContainer},
 		{"create the task", c.createTask},
-		{"add the memory headroom", c.addHeadroom},
-		{"start the task", c.startTask},
+	}, boot, []step{
 		{"read the guest's limits back", c.checkGuestLimits},
 		// Last, because runsc lifts the CPU limit while the sandbox boots.
 		{"read the host's limits back", func(context.Context) error { return c.checkHostLimits() }},
-	} {
+	}) {
 		if spec.OnStep != nil {
 			spec.OnStep(step.name)
 		}
@@ -70,6 +79,9 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 }
 
 func (c *creation) checkPaths(ctx context.Context) error {
+	if c.spec.Image.User.Uid == 0 && !c.spec.Root {
+		return images.UnsuitableError("user: that account is root, which needs sandbox.root")
+	}
 	return c.spec.Image.RequireDirectories(ctx, c.spec.Writable)
 }
 
@@ -99,10 +111,11 @@ func (c *creation) createContainer(ctx context.Context) (err error) {
 }
 
 func (c *creation) createTask(ctx context.Context) (err error) {
-	mounts, err := c.rootMounts()
-	if err == nil {
-		c.task, err = c.container.NewTask(ctx, cio.NullIO, client.WithRootFS(mounts))
+	options := []client.NewTaskOpts{client.WithRootFS(c.rootMounts())}
+	if c.spec.Restore.Memory != "" {
+		options = append(options, client.WithRestoreImagePath(c.spec.Restore.Memory))
 	}
+	c.task, err = c.container.NewTask(ctx, cio.NullIO, options...)
 	return err
 }
 
@@ -112,7 +125,7 @@ func (c *creation) addHeadroom(context.Context) error {
 
 func (c *creation) startTask(ctx context.Context) error { return c.task.Start(ctx) }
 
-// checkGuestLimits can believe the agent, since no workload has run yet.
+// checkGuestLimits can believe the agent, since no workload has run yet. Restored memory holds the limits that were checked then.
 func (c *creation) checkGuestLimits(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -134,7 +147,10 @@ func (c *creation) checkGuestLimits(ctx context.Context) error {
 	want := wire.GuestInfo{
 		MemoryBytes: c.spec.Limits.MemoryMiB << 20, DiskBytes: size * int64(len(disks)), Processes: c.spec.Limits.Processes,
 	}
-	if got != want {
+	for _, volume := range c.spec.Volumes {
+		want.DiskBytes += volume.SizeMiB << 20
+	}
+	if got != want && c.spec.Restore.Memory == "" {
 		return fmt.Errorf("the sandbox has the limits %+v, not %+v", got, want)
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -77,7 +76,7 @@ func (r *Runtime) removeStrays(ctx context.Context, name Name) {
 			_ = unix.Kill(pid, unix.SIGKILL)
 		}
 	}
-	_ = exec.CommandContext(ctx, r.launcherPath(name.ID), "--root", root, "delete", "--force", name.ID).Run()
+	_ = r.runsc(ctx, name, "delete", "--force").Run()
 }
 
 func ownedByRoot(path string) bool {

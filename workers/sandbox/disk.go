@@ -17,7 +17,7 @@ func (r *Runtime) DiskUsed(id string) (bytes int64) {
 		descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 		for _, descriptor := range descriptors {
 			var stat unix.Stat_t
-			if target, _ := os.Readlink(descriptor); strings.Contains(target, "runsc-filestore") &&
+			if target, _ := os.Readlink(descriptor); strings.Contains(target, "filestore") &&
 				unix.Stat(descriptor, &stat) == nil && !seen[stat.Ino] {
 				seen[stat.Ino] = true
 				bytes += stat.Blocks * 512

@@ -37,7 +37,8 @@ func (s *Sandbox) SetState(ctx context.Context, state State) error {
 	return s.setPaused(ctx, state == Paused)
 }
 
-func (s *Sandbox) setPaused(ctx context.Context, paused bool) error {
+func (s *Sandbox) setPaused(ctx context.Context, paused bool) (err error) {
+	defer func() { s.paused = paused && err == nil }()
 	ctx = namespaces.WithNamespace(ctx, s.namespace)
 	status, err := s.task.Status(ctx)
 	switch {

@@ -86,7 +86,7 @@ func (r *Runtime) inspectSpec(ctx context.Context, container client.Container, s
 	}
 	for _, mount := range spec.Mounts {
 		bound := mount.Type == "bind" || slices.Contains(mount.Options, "bind") || slices.Contains(mount.Options, "rbind")
-		if bound && !strings.HasPrefix(filepath.Clean(mount.Source), "rootfs/") {
+		if bound && !strings.HasPrefix(filepath.Clean(mount.Source), "rootfs/") && filepath.Dir(mount.Source) != r.volumesDir(container.ID()) {
 			seen.HostPaths = append(seen.HostPaths, mount.Source+" at "+mount.Destination)
 		}
 	}

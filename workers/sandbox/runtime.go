@@ -60,30 +60,23 @@ func (r *Runtime) inNamespace(ctx context.Context, name Name) context.Context {
 	return namespaces.WithNamespace(ctx, r.layout.Namespace(name.TenantID))
 }
 
-// Images returns the store that this runtime's images are kept in.
-func (r *Runtime) Images() images.Store {
-	return images.Store{Client: r.client, Namespace: r.layout.Name}
-}
-
-// LoadBase prepares the base template's image.
-func (r *Runtime) LoadBase(ctx context.Context) (*images.Image, error) {
+// OwnFiles are those that the platform puts over every image.
+func (r *Runtime) OwnFiles() (images.Overlay, error) {
 	agent, err := os.ReadFile(r.layout.Runtime.Guest())
-	if err != nil {
-		return nil, err
-	}
-	return r.Images().Load(ctx, r.layout.Runtime.BaseImage(), images.Overlay{
+	return images.Overlay{
 		{Name: filepath.Dir(agentPath[1:]) + "/", Mode: 0o755},
 		{Name: agentPath[1:], Mode: 0o755, Content: agent},
 		{Name: "dev/", Mode: 0o755},
 		{Name: "proc/", Mode: 0o555},
 		{Name: "sys/", Mode: 0o555},
+		{Name: "etc/", Mode: 0o755},
 		{Name: "etc/hostname", Mode: 0o644, Content: []byte(hostname + "\n")},
 		{Name: "etc/hosts", Mode: 0o644, Content: []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n")},
 		{Name: "etc/resolv.conf", Mode: 0o644, Content: fmt.Appendf(nil, "nameserver %s\n", gatewayIP)},
 		// gVisor puts an unbounded tmpfs over an empty /tmp, outside the disk limit.
-		{Name: "tmp/", Mode: 0o1777},
+		{Name: "tmp/", Mode: os.ModeSticky | 0o777},
 		{Name: "tmp/.keep", Mode: 0o644},
-	})
+	}, err
 }
 
 // TenantOf finds the tenant of a sandbox whose record is lost. Any name will do

@@ -24,6 +24,8 @@ type Sandbox struct {
 	namespace string
 	cgroup    host.Cgroup
 	task      client.Task
+	// paused is set while gVisor is known to run nothing.
+	paused bool
 }
 
 func (r *Runtime) handle(name Name, limits wire.Limits) *Sandbox {

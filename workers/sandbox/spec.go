@@ -1,9 +1,10 @@
 package sandbox
 
 import (
-	"cmp"
+	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -42,7 +43,11 @@ type Spec struct {
 	// Writable lists the only directories that can be written. Empty means all.
 	Writable []string
 	// Trust is a root certificate, in DER, to add to the image's.
-	Trust []byte
+	Trust   []byte
+	Volumes []wire.Volume
+	Restore Restore
+	// AwaitGateway is called before memory is restored.
+	AwaitGateway func(context.Context) error
 	// OnNetwork, if set, is called once Intercept can be.
 	OnNetwork func()
 	// OnStep, if set, is called before each step of Create.
@@ -73,7 +78,7 @@ func (s Spec) disks() (paths []string, bytesEach int64) {
 func (r *Runtime) ociSpec(s Spec) *specs.Spec {
 	quota, period := s.Limits.MilliCPUs*cpuPeriod/1000, uint64(cpuPeriod)
 	memory, pids := s.Limits.MemoryMiB<<20, hostLimits(s.Limits).PIDs
-	return &specs.Spec{
+	spec := &specs.Spec{
 		Version:  specs.Version,
 		Hostname: hostname,
 		Root:     &specs.Root{Path: "rootfs", Readonly: len(s.Writable) > 0},
@@ -93,14 +98,19 @@ func (r *Runtime) ociSpec(s Spec) *specs.Spec {
 			},
 		},
 	}
+	r.addVolumes(s, spec)
+	return spec
 }
 
 func agentProcess(s Spec) *specs.Process {
 	disks, _ := s.disks()
+	for _, volume := range s.Volumes {
+		disks = append(slices.Clip(disks), volume.Path)
+	}
 	process := &specs.Process{
 		Args: append([]string{
 			agentPath, "-listen", agentAddress.String(), "-worker", gatewayIP.String(),
-			"-user", s.Image.Config.User, "-workdir", cmp.Or(s.Image.Config.WorkingDir, "/"), "--",
+			"-user", s.Image.Config.User, "-workdir", filepath.Join("/", s.Image.Config.WorkingDir), "--",
 		}, disks...),
 		Env: []string{"GOMAXPROCS=2"},
 		Cwd: "/",
@@ -147,7 +157,7 @@ func (r *Runtime) mounts(s Spec) []specs.Mount {
 }
 
 // RequiredFlags are the flags that a runsc must know to be used.
-var RequiredFlags = []string{"allow-suid", "file-access-mounts", "overlay2", "pod-init-config", "shared-root", "signal-unkillable-policy"}
+var RequiredFlags = []string{"allow-live-tcp-migration", "allow-suid", "file-access-mounts", "overlay2", "pod-init-config", "shared-root", "signal-unkillable-policy", "tar-timestamp-resolution"}
 
 // Flags are what runsc is given for a sandbox.
 func (r *Runtime) Flags(s Spec) []string {
@@ -158,6 +168,9 @@ func (r *Runtime) Flags(s Spec) []string {
 		"--file-access-mounts=exclusive",
 		"--shared-root=" + r.runscRoot(),
 		"--signal-unkillable-policy=linux",
+		// A connection out cannot outlast a restore, and is better reset than left to hang.
+		"--allow-live-tcp-migration=false",
+		"--tar-timestamp-resolution=nanoseconds",
 		"--pod-init-config=" + r.traceConfigPath(s.ID),
 	}
 }
@@ -165,5 +178,15 @@ func (r *Runtime) Flags(s Spec) []string {
 // launcher is the script that the shim runs in place of runsc, since the shim
 // has no other way to pass it flags.
 func (r *Runtime) launcher(s Spec) string {
-	return "#!/bin/sh\nexec " + shellword.Quote(append([]string{r.layout.Runtime.Runsc()}, r.Flags(s)...)...) + ` "$@"` + "\n"
+	var restoring string
+	if disks := s.Restore.Disks; disks != nil {
+		var flags []string
+		for _, dir := range disks {
+			flags = append(flags, "--fs-restore-image-path="+dir)
+		}
+		// These flags must follow the subcommand.
+		restoring = `for word do shift; set -- "$@" "$word"; case $last,$word in trace,*) ;; *,create | *,restore) set -- "$@" ` +
+			shellword.Quote(flags...) + " ;; esac; last=$word; done\n"
+	}
+	return "#!/bin/sh\n" + restoring + "exec " + shellword.Quote(append([]string{r.layout.Runtime.Runsc()}, r.Flags(s)...)...) + ` "$@"` + "\n"
 }

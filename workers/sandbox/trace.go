@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -33,8 +32,7 @@ func (r *Runtime) retrace(ctx context.Context, name Name) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, r.launcherPath(name.ID), "--root", filepath.Join(r.runscRoot(), r.layout.Namespace(name.TenantID)),
-		"trace", "create", "--force", "--config", "/dev/stdin", name.ID)
+	cmd := r.runsc(ctx, name, "trace", "create", "--force", "--config", "/dev/stdin")
 	cmd.Stdin = bytes.NewReader(session)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("resume the trace: %w: %s", err, output)

@@ -64,3 +64,15 @@ func (t *Table) At(address netip.Addr) []string {
 	slices.Sort(found)
 	return slices.Compact(found)
 }
+
+// All returns the names that are remembered, the older first.
+func (t *Table) All() (all []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, generation := range []map[netip.Addr][]string{t.older, t.young} {
+		for _, names := range generation {
+			all = append(all, names...)
+		}
+	}
+	return all
+}

@@ -1,0 +1,46 @@
+package workers
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+
+	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+)
+
+// openPort is one connection to a port in the sandbox.
+type openPort struct {
+	port   uint16
+	public bool
+	close  context.CancelCauseFunc
+}
+
+// relayPort decides by the rules in force here, so that a narrowing that is confirmed has closed its ports.
+func relayPort(w *wire.Response, r *http.Request, s *session) error {
+	port, _ := strconv.ParseUint(r.PathValue("port"), 10, 16)
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	open, e := &openPort{uint16(port), r.URL.Query().Has("public"), cancel}, s.egress
+	e.mu.Lock()
+	e.ports[open] = true
+	open.check(e.stack)
+	e.mu.Unlock()
+	defer func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		delete(e.ports, open)
+	}()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	r = r.WithContext(ctx)
+	r.SetPathValue("rest", "ports/"+strconv.FormatUint(port, 10))
+	return relayToAgent(w, r, s)
+}
+
+func (p *openPort) check(stack policy.Stack) {
+	if err := stack.CheckPort(p.port, p.public); err != nil {
+		p.close(wire.Errorf(wire.CodeForbidden, "%v", err))
+	}
+}
