@@ -41,14 +41,20 @@ if [ ${#missing[@]} -gt 0 ]; then
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 fi
 
-# conda-forge's Prometheus has no promtool. Debian's is only unpacked, since installing it starts a server.
-unpack_promtool() {
-  have apt-get || die "install promtool with your package manager, then try again"
-  cd "$1"
-  as_root apt-get update -qq
-  apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus # it was split off after Debian 12
-  dpkg-deb --fsys-tarfile ./*.deb | tar --extract --strip-components=3 ./usr/bin/promtool
-  rm ./*.deb
+# deb_tool PROGRAM PACKAGE... links a program of the first such package into bin/tools, without installing that.
+deb_tool() {
+  local program=$1 packages=("${@:2}") dir
+  # shellcheck disable=SC2317 # called by cached
+  unpack() {
+    have apt-get || die "the tests take $program from a Debian package, which needs apt-get"
+    cd "$1"
+    as_root apt-get update -qq
+    for package in "${packages[@]}"; do apt-get download -qq "$package" 2>/dev/null && break; done
+    dpkg-deb --fsys-tarfile ./*.deb | tar --extract --wildcards --transform 's,.*/,,' "*/bin/$program"
+    rm ./*.deb
+  }
+  dir=$(cached "$program" unpack)
+  ln -sf "$dir/$program" "$ROOT/bin/tools/$program"
 }
 
 if [ "$1" = test ]; then
@@ -57,8 +63,10 @@ if [ "$1" = test ]; then
   conda_tool kubernetes-helm=4.2.0 helm
   conda_tool kubernetes-server=1.34.3 kube-apiserver
   conda_tool etcd=3.4.16 etcd
-  promtool=$(command -v promtool) || promtool=$(cached promtool unpack_promtool)/promtool
-  [ "$promtool" -ef "$ROOT/bin/tools/promtool" ] || ln -sf "$promtool" "$ROOT/bin/tools/promtool"
+  conda_tool cosign=3.0.4 cosign
+  # conda-forge's Prometheus has no promtool, and installing Debian's starts a server.
+  deb_tool promtool promtool prometheus
+  deb_tool busybox busybox-static
   for package in e2e/testdata/oidc deploy/compose/oidc; do
     cd "$ROOT/$package"
     # npm writes this file last.

@@ -1,7 +1,9 @@
 package workers
 
 import (
+	"cmp"
 	"context"
+	"io"
 	"net/http"
 	"strconv"
 
@@ -36,7 +38,8 @@ func relayPort(w *wire.Response, r *http.Request, s *session) error {
 	}
 	r = r.WithContext(ctx)
 	r.SetPathValue("rest", "ports/"+strconv.FormatUint(port, 10))
-	return relayToAgent(w, r, s)
+	// The client speaks first, and must hear that it is connected before it does.
+	return s.relay(w, r, func(answer io.Reader) error { return cmp.Or(w.Flush(), w.Relay(answer)) })
 }
 
 func (p *openPort) check(stack policy.Stack) {

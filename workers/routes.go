@@ -140,6 +140,11 @@ func sendOutput(ctx context.Context, w *wire.Response, reader *process.Reader) (
 
 // relayToAgent passes a call on, and only the body of the answer back.
 func relayToAgent(w *wire.Response, r *http.Request, s *session) error {
+	return s.relay(w, r, w.Relay)
+}
+
+// relay passes a request on to the guest agent, and gives its answer to take.
+func (s *session) relay(w *wire.Response, r *http.Request, take func(answer io.Reader) error) error {
 	// Connections to a dead sandbox hang, so its end must break them.
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
@@ -156,5 +161,5 @@ func relayToAgent(w *wire.Response, r *http.Request, s *session) error {
 		return wire.FromGuest(err)
 	}
 	defer answer.Close()
-	return w.Relay(answer)
+	return take(answer)
 }
