@@ -11,7 +11,7 @@ import (
 // out takes its default; on a change, it stays as it is.
 type AccountSettings struct {
 	OwnerID  string   `json:"owner_id,omitempty" doc:"The member who answers for it. It stops working if they are removed. Default: its creator"`
-	Scopes   []string `json:"scopes,omitzero" maxItems:"32" doc:"Its actions. Default: a developer's"`
+	Scopes   []string `json:"scopes,omitzero" maxItems:"32" doc:"Its actions. Default: a developer's, without policies:write and templates:write"`
 	Tier     string   `json:"tier,omitempty" enum:"development,assurance,red-team" doc:"Default: development"`
 	Policies []string `json:"policies,omitzero" maxItems:"256" doc:"The policies that it may use, or *. Default: default"`
 	Secrets  []string `json:"secrets,omitzero" maxItems:"256" doc:"The secrets that it may use, or *. Default: none"`

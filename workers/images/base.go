@@ -15,7 +15,11 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-const baseScope = "base"
+const (
+	baseScope = "base"
+	// A base image is the operator's, so the limit on tenants' images leaves it out.
+	maxBaseBytes = 64 << 30
+)
 
 // notePath describes a base image, so that after an upgrade its layers can be used without its archive.
 func (s *Store) notePath(digest string) string {
@@ -33,7 +37,7 @@ func (s *Store) withBase(ctx context.Context, digest string, use func(*oci.Archi
 			return fmt.Errorf("it rests on the base image %s, which this worker lacks: %w", digest, failed)
 		}
 		defer body.Close()
-		file, err = scratch.Dir(s.Dir).Keep(io.LimitReader(body, s.MaxImageBytes))
+		file, err = scratch.Dir(s.Dir).Keep(io.LimitReader(body, maxBaseBytes))
 	}
 	if err != nil {
 		return err
@@ -62,7 +66,7 @@ func (i *Image) addBase(ctx context.Context, digest string) error {
 			return nil
 		}
 		i.Release()
-		i.Layers, i.bytes = nil, 0
+		i.Layers = nil
 	}
 	return i.store.withBase(ctx, digest, func(archive *oci.Archive) error { return i.addArchive(ctx, archive) })
 }
@@ -78,5 +82,6 @@ func (i *Image) addAll(ctx context.Context, base *oci.Image, open opener) (err e
 	for n := 0; n < len(base.Layers) && err == nil; n++ {
 		err = i.add(ctx, "", baseScope, base.Layers[n], open)
 	}
+	i.bytes = 0
 	return err
 }

@@ -34,6 +34,8 @@ var evictions = telemetry.Counter("layer_evictions_total", "Image layers removed
 type cache struct {
 	Config
 	boot string
+	// ownBytes are those of the worker's own base image.
+	ownBytes int64
 	// turns holds a channel for each tenant, and for each layer that a tenant is fetching.
 	turns sync.Map
 
@@ -202,7 +204,7 @@ func (c *cache) takeVictims() (dirs []string) {
 	free, err := host.FreeDiskMiB(c.Dir)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var total, excess int64
+	total, excess := -c.ownBytes, int64(0)
 	for _, layer := range c.layers {
 		total += layer.bytes
 	}

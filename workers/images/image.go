@@ -60,14 +60,18 @@ func (i *Image) add(ctx context.Context, tenantID, scope string, layer wire.Imag
 	below, key := i.dirs(), layerKey(append(slices.Clone(i.Layers), scope, layer.Digest)...)
 	i.store.hold(key)
 	i.Layers = append(i.Layers, key)
+	room := i.store.MaxImageBytes - i.bytes
+	if scope == baseScope {
+		room = maxBaseBytes
+	}
 	bytes, err := i.store.ensure(ctx, tenantID, key, func(dir string) (int64, error) {
 		content, err := open(layer)
 		if err != nil {
 			return 0, err
 		}
 		defer content.Close()
-		layer.Size = min(layer.Size, i.store.MaxImageBytes)
-		return i.store.unpack(ctx, oci.Verified(content, layer), dir, below, i.store.MaxImageBytes-i.bytes)
+		layer.Size = min(layer.Size, max(room, i.store.MaxImageBytes))
+		return i.store.unpack(ctx, oci.Verified(content, layer), dir, below, room)
 	})
 	if i.bytes += bytes; err != nil {
 		return fmt.Errorf("the layer %s: %w", layer.Digest, cmp.Or(context.Cause(ctx), err))

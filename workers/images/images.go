@@ -30,7 +30,7 @@ type Server interface {
 // Config describes a Store.
 type Config struct {
 	Dir string
-	// CacheBytes is where eviction begins. It also begins when less than twice MinFreeMiB is free.
+	// CacheBytes, beside the worker's own base image, is where eviction begins. It also begins when less than twice MinFreeMiB is free.
 	CacheBytes, MinFreeMiB int64
 	// MaxImageBytes bounds what one image unpacks to.
 	MaxImageBytes int64
@@ -61,6 +61,10 @@ func Open(ctx context.Context, config Config, baseArchive string, top Overlay) (
 	}
 	if err != nil {
 		return nil, fmt.Errorf("load %s: %w", baseArchive, err)
+	}
+	for _, key := range s.Base.Layers {
+		bytes, _ := s.sizeOf(key)
+		s.ownBytes += bytes
 	}
 	return s, nil
 }

@@ -18,12 +18,13 @@ func (r *Runtime) volumesDir(id string) string { return filepath.Join(r.dir(id),
 func (r *Runtime) addVolumes(s Spec, spec *specs.Spec) {
 	spec.Annotations = map[string]string{}
 	for i, volume := range s.Volumes {
-		options := []string{"nosuid", "nodev", "mode=0777", fmt.Sprintf("size=%d", volume.SizeMiB<<20), map[bool]string{true: "ro", false: "rw"}[volume.ReadOnly]}
+		flags := []string{"nosuid", "nodev", map[bool]string{true: "ro", false: "rw"}[volume.ReadOnly]}
+		options := append([]string{"mode=0777", fmt.Sprintf("size=%d", volume.SizeMiB<<20)}, flags...)
 		source := filepath.Join(r.volumesDir(s.ID), volume.ID)
 		for key, value := range map[string]string{"source": source, "type": "tmpfs", "share": "container", "options": strings.Join(options, ",")} {
 			spec.Annotations[fmt.Sprintf("dev.gvisor.spec.mount.volume%d.%s", i, key)] = value
 		}
-		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: volume.Path, Type: "bind", Source: source, Options: options[len(options)-1:]})
+		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: volume.Path, Type: "bind", Source: source, Options: flags})
 	}
 }
 
