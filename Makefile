@@ -5,7 +5,7 @@ BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := -exec "$(SUDO) env 'PATH=$$PATH:/usr/sbin:/sbin'"
 
-.PHONY: run build programs test test-faults faults lint bench openapi pages clean
+.PHONY: run build programs test test-faults test-shipped faults lint bench openapi pages clean
 .NOTPARALLEL:
 
 run: build
@@ -33,6 +33,12 @@ test: build lint
 test-faults: build
 	@scripts/prerequisites.sh test
 	@$(MAKE) --no-print-directory faults
+
+# Builds the templates that install Chromium and pandas, which takes too long for every run.
+test-shipped: build
+	@scripts/prerequisites.sh test
+	scripts/debian-mirror.sh
+	go test -count=1 -timeout 30m -tags shipped -run Shipped $(AS_ROOT) ./e2e
 
 faults:
 	go test -count=1 -timeout 15m $(AS_ROOT) ./e2e/faults

@@ -21,7 +21,7 @@ WORKDIR $APP
 COPY --chown=user:user src/ note.txt ./
 COPY --chmod=700 note.txt /etc/renamed
 USER user
-RUN ["sh", "-c", "cat main.py >built; rm -r /home/user/.local; mkdir /home/user/.local"]
+RUN ["sh", "-c", "cat main.py >~/built; rm -r /home/user/.local; mkdir /home/user/.local"]
 `
 
 func TestABuildRunsUnderPolicyAndReusesItsSteps(t *testing.T) {
@@ -42,7 +42,7 @@ func TestABuildRunsUnderPolicyAndReusesItsSteps(t *testing.T) {
 	assert.Contains(t, log, "said hi")
 	b := newBoxOn(t, c.backend, sdk.SessionRequest{Template: "app"})
 	assert.Equal(t, []any{first.Image, int64(256)}, []any{b.Image, b.MemoryMiB})
-	assert.Equal(t, "okone user /opt/app a b, user 700 root", b.sh(`echo $(cat /usr/local/share/tool built) $(id -un) $PWD $SPACED,$GREETING $(stat -c %U main.py) $(stat -c '%a %U' /etc/renamed) $(ls /usr/bin/tac; ls -A ~/.local)`))
+	assert.Equal(t, "okone user /opt/app a b, user 700 root", b.sh(`echo $(cat /usr/local/share/tool ~/built) $(id -un) $PWD $SPACED,$GREETING $(stat -c %U main.py) $(stat -c '%a %U' /etc/renamed) $(ls /usr/bin/tac; ls -A ~/.local)`))
 	b.pauseAndResume()
 	assert.Equal(t, "1", b.sh("wc -l </tmp/started"))
 	assert.NotEqual(t, "ok", b.curl("https://other.test"), "the build's policy is not the session's")
@@ -53,7 +53,7 @@ func TestABuildRunsUnderPolicyAndReusesItsSteps(t *testing.T) {
 	assert.NotContains(t, log, "said hi\n")
 	build("two")
 	assert.Len(t, internet.saw(), 1, "only the steps from the changed file on ran again")
-	assert.Equal(t, "two", newBoxOn(t, c.backend, sdk.SessionRequest{Template: "app"}).sh("cat built"))
+	assert.Equal(t, "two", newBoxOn(t, c.backend, sdk.SessionRequest{Template: "app"}).sh("cat ~/built"))
 
 	c.policy("builder", development("sandbox: {root: true}"))
 	request.Dockerfile = strings.Replace(dockerfile, "-sS", "-fsS", 1)
@@ -64,7 +64,7 @@ func TestABuildRunsUnderPolicyAndReusesItsSteps(t *testing.T) {
 
 	require.NoError(t, c.owner.DeleteTemplate(ctx, "app"))
 	b.pauseAndResume()
-	assert.Equal(t, "one", b.sh("cat built"), "a session keeps its image")
+	assert.Equal(t, "one", b.sh("cat ~/built"), "a session keeps its image")
 }
 
 func TestATemplateFromASession(t *testing.T) {

@@ -83,6 +83,42 @@ var routeTable = map[string]expectation{
 	"read-archive":    {call: onSession + "/files/archive?path=.local", allowed: doers, status: 200},
 	"write-archive":   {call: onSession + "/files/archive?path=d", allowed: doers, status: 200},
 
+	"pause-session":      {call: "/v1/sessions/<paused>/pause {}", allowed: doers, status: 200},
+	"resume-session":     {call: onSession + "/resume {}", allowed: doers, status: 200},
+	"create-snapshot":    {call: onSession + `/snapshots {"disk_only":true}`, allowed: doers, status: 201},
+	"list-snapshots":     {call: "/v1/snapshots", allowed: readers, status: 200},
+	"get-snapshot":       {call: "/v1/snapshots/<snapshot>", allowed: readers, status: 200},
+	"delete-snapshot":    {call: "/v1/snapshots/<free snapshot>", allowed: doers, status: 204},
+	"list-changed-files": {call: "/v1/snapshots/<snapshot>/changes", allowed: doers, status: 200},
+	"read-changed-file":  {call: "/v1/snapshots/<snapshot>/files?path=/home/user/changed", allowed: doers, status: 200},
+	"fork-session":       {call: `/v1/sessions/<paused>/fork {"timeout_seconds":1}`, allowed: "account token", status: 201},
+	// Those who may get as far as finding that the snapshot is another session's, or that there is no volume to save.
+	"rollback-session": {call: `/v1/sessions/<paused>/rollback {"snapshot":"<snapshot>"}`, allowed: doers, status: 400},
+	"save-volumes":     {call: onSession + "/save", allowed: doers, status: 409},
+	"create-volume":    {call: `/v1/volumes {"name":"<name>"}`, allowed: planners, status: 201},
+	"list-volumes":     {call: "/v1/volumes", allowed: witnesses, status: 200},
+	"get-volume":       {call: "/v1/volumes/<volume>", allowed: witnesses, status: 200},
+	"delete-volume":    {call: "/v1/volumes/<volume>", allowed: planners, status: 204},
+
+	"create-link": {call: onSession + `/links {"port":80}`, allowed: doers, status: 201},
+	"list-links":  {call: onSession + "/links", allowed: readers, status: 200},
+	"delete-link": {call: "/v1/links/<link>", allowed: doers, status: 204},
+	// Nothing listens.
+	"tunnel": {call: onSession + "/tunnel?port=80", allowed: doers, status: 502},
+	"cdp":    {call: onSession + "/cdp", allowed: doers, status: 502},
+
+	"list-templates":    {call: "/v1/templates", allowed: readers, status: 200},
+	"get-template":      {call: "/v1/templates/base", allowed: readers, status: 200},
+	"delete-template":   {call: "/v1/templates/base", allowed: writers, status: 409},
+	"prefetch-template": {call: "/v1/templates/base/prefetch {}", allowed: writers, status: 200},
+	"list-packages":     {call: "/v1/templates/browser/packages", allowed: witnesses, status: 409},
+	"upload":            {call: "/v1/uploads x", allowed: writers, status: 201},
+	"start-build":       {call: `/v1/builds {"template":"t","dockerfile":"FROM base"}`, allowed: writers, status: 201},
+	"list-builds":       {call: "/v1/builds", allowed: witnesses, status: 200},
+	"get-build":         {call: "/v1/builds/<build>", allowed: witnesses, status: 200},
+	"follow-build":      {call: "/v1/builds/<build>/log", allowed: witnesses, status: 200},
+	"cancel-build":      {call: "/v1/builds/<build>", allowed: writers, status: 204},
+
 	"create-task":  {call: `/v1/tasks {"purpose":"p"}`, allowed: planners, status: 201},
 	"list-tasks":   {call: "/v1/tasks", allowed: readers, status: 200},
 	"get-task":     {call: "/v1/tasks/<task>", allowed: readers, status: 200},
@@ -164,7 +200,7 @@ var routeTable = map[string]expectation{
 	"put-ceiling":        {call: "/v1/ceilings/tenant {}", allowed: owners, status: 200},
 	"put-tenant-ceiling": {call: "/v1/tenants/<tenant>/ceiling {}", allowed: operators, status: 200},
 	"narrow-session":     {call: onSession + "/narrow {}", allowed: doers, status: 200},
-	"repin-task":         {call: "/v1/tasks/<task>/repin", allowed: owners, status: 409},
+	"repin-task":         {call: "/v1/tasks/<task>/repin", allowed: owners, status: 200},
 	"explain":            {call: "/v1/events/0/explanation", allowed: witnesses, status: 404},
 	"backtest":           {call: `/v1/evidence/backtest {"session_id":"<session>","document":"` + noEgress + `"}`, allowed: witnesses, status: 200},
 	"learn":              {call: `/v1/evidence/learn {"session_id":"<session>"}`, allowed: witnesses, status: 200},
@@ -245,7 +281,7 @@ func attempt(t *testing.T, method, call, token, tenant string) (status int, repl
 	path, body, _ := strings.Cut(call, " ")
 	request := must(http.NewRequestWithContext(t.Context(), method, shared.URL+path, strings.NewReader(body)))(t)
 	request.Header = http.Header{"Authorization": {"Bearer " + token}, sdk.TenantHeader: {tenant}}
-	if strings.HasSuffix(path, "/terminal") {
+	if regexp.MustCompile(`/(terminal|tunnel|cdp)\b`).MatchString(path) {
 		maps.Copy(request.Header, http.Header{
 			"Connection": {"Upgrade"}, "Upgrade": {"websocket"},
 			"Sec-Websocket-Version": {"13"}, "Sec-Websocket-Key": {strings.Repeat("A", 22) + "=="},
@@ -267,7 +303,9 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 	ctx, home, rival := t.Context(), newCompany(t, shared, sdk.Quota{}), newCompany(t, shared, sdk.Quota{})
 	bystander := newCompany(t, shared, sdk.Quota{})
 	defer home.operator.DeleteTenant(ctx, "made-by-the-route-test") //nolint:errcheck // clean-up
-	task := must(home.backend.CreateTask(ctx, sdk.TaskRequest{Purpose: "routes"}))(t)
+	home.policy("open", development("ports: [80, 9222]"))
+	must(home.owner.ChangeAccount(ctx, "default", sdk.AccountSettings{Policies: []string{"default", "open"}}))(t)
+	task := must(home.backend.CreateTask(ctx, sdk.TaskRequest{Purpose: "routes", Policy: "open"}))(t)
 	mint := func(by *sdk.Client, ttl int64) *sdk.TaskToken {
 		return must(by.MintToken(ctx, task.ID, sdk.TokenRequest{TTLSeconds: ttl}))(t)
 	}
@@ -280,7 +318,18 @@ func TestEveryRouteWithEveryCaller(t *testing.T) {
 	terminal := must(home.backend.StartProcess(ctx, b.ID, sdk.ProcessRequest{TTY: &sdk.TTYSize{}}))(t)
 	fixed := func(id string) func() string { return func() string { return id } }
 	home.policy("claimed", noEgress)
+	b.write("changed", "x")
+	paused := newBoxOn(t, home.backend, sdk.SessionRequest{TaskID: task.ID})
+	paused.pause(sdk.PauseRequest{})
 	resources := map[string]func() string{
+		"<paused>": fixed(paused.ID), "<snapshot>": fixed(b.snapshot(sdk.SnapshotRequest{DiskOnly: true}).ID),
+		"<build>":         fixed(home.template("t", sdk.TemplateSource{Dockerfile: "FROM base"}).BuildID),
+		"<free snapshot>": func() string { return paused.snapshot(sdk.SnapshotRequest{DiskOnly: true}).ID },
+		"<name>":          func() string { return strings.ToLower(rand.Text()) },
+		"<volume>": func() string {
+			return must(home.backend.CreateVolume(ctx, sdk.VolumeRequest{Name: strings.ToLower(rand.Text())}))(t).ID
+		},
+		"<link>":       func() string { return must(home.backend.CreateLink(ctx, b.ID, sdk.LinkRequest{Port: 80}))(t).ID },
 		"<run>":        fixed(assure(t, home.backend, sdk.RunRequest{Only: []string{"work/command"}}).ID),
 		"<pool>":       func() string { return must(home.operator.PutPool(ctx, "routes", sdk.PoolSettings{}))(t).Name },
 		"<join token>": func() string { return must(home.operator.CreateJoinToken(ctx, sdk.JoinTokenRequest{}))(t).ID },

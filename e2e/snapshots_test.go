@@ -84,7 +84,7 @@ func TestForksAreAlikeAndApart(t *testing.T) {
 	assert.Zero(t, c.stateBytes())
 }
 
-func TestASnapshotCarriesItsMarksAndItsTier(t *testing.T) {
+func TestASnapshotCarriesItsMarksAndItsGates(t *testing.T) {
 	c, ctx := staff(t, shared), t.Context()
 	internet.serve()
 	c.policy("p", development(`rules:
@@ -99,7 +99,7 @@ steps: [{step: download}]`))
 	assert.NotEqual(t, "ok", newBoxOn(t, c.backend, sdk.SessionRequest{Snapshot: marked.ID}).curl("https://other.test"))
 	// Each would take its files from under the gate.
 	heldBy(t, failure(c.backend.CreateSession(ctx, sdk.SessionRequest{Snapshot: marked.ID, Policy: "default"})))
-	heldBy(t, failure(c.backend.StartBuild(ctx, sdk.BuildRequest{Template: "t", TemplateSource: sdk.TemplateSource{SessionID: b.ID}})))
+	heldBy(t, failure(c.owner.StartBuild(ctx, sdk.BuildRequest{Template: "t", TemplateSource: sdk.TemplateSource{SessionID: b.ID}})))
 	b.write("file", "x")
 	heldBy(t, failure(c.backend.ReadChangedFile(ctx, b.snapshot(sdk.SnapshotRequest{DiskOnly: true}).ID, "/home/user/file")))
 }

@@ -1,0 +1,74 @@
+//go:build shipped
+
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
+)
+
+// serveDebian needs scripts/debian-mirror.sh to have run.
+func serveDebian(t *testing.T) *http.ServeMux {
+	mux := internet.serve()
+	for _, host := range []string{"deb.debian.org", "security.debian.org"} {
+		require.DirExists(t, tool(t, "debian/"+host))
+		mux.Handle(host+"/", http.FileServer(http.Dir(tool(t, "debian/"+host))))
+	}
+	return mux
+}
+
+// shipped shows the build's log if the test fails.
+func (c *company) shipped(request sdk.SessionRequest) box {
+	c.t.Cleanup(func() {
+		for build, err := range c.owner.ListBuilds(context.Background(), "") {
+			if err == nil && c.t.Failed() {
+				_, _ = c.owner.FollowBuild(context.Background(), build.ID, c.t.Output())
+			}
+		}
+	})
+	return newBoxOn(c.t, c.backend, request)
+}
+
+func TestShippedCodeInterpreter(t *testing.T) {
+	serveDebian(t)
+	c := newCompany(t, shared, sdk.Quota{})
+	b := c.shipped(sdk.SessionRequest{Template: sdk.TemplateCodeInterpreter})
+	b.write("ask.py", `from jupyter_client.manager import start_new_kernel
+manager, kernel = start_new_kernel()
+kernel.execute_interactive("import pandas; pandas.Series([1, 2]).plot().figure.savefig('plot.png'); print(pandas.Series([40, 2]).sum())", timeout=120)
+manager.shutdown_kernel(now=True)`)
+	assert.Contains(t, b.exec(sdk.ExecRequest{Command: "python3 ask.py", TimeoutSeconds: 180}).Stdout, "42")
+	assert.Equal(t, "PNG", b.read("plot.png")[1:4])
+	assert.NotZero(t, b.try("curl -fs http://deb.debian.org/debian/dists/trixie/InRelease").ExitCode)
+
+	newBoxOn(t, c.backend, sdk.SessionRequest{Template: sdk.TemplateCodeInterpreter})
+	assert.Len(t, must(sdk.Collect(c.owner.ListBuilds(t.Context(), "")))(t), 1)
+}
+
+func TestShippedBrowser(t *testing.T) {
+	static(serveDebian(t), "text/html", map[string]string{"other.test/page": `<body><script>document.write(6 * 7)</script>`})
+	c := staff(t, shared)
+	c.policy("p", development("ports: [9222]\nrules: [{effect: allow, host: other.test}]"))
+	b := c.shipped(sdk.SessionRequest{Template: sdk.TemplateBrowser, Policy: "p"})
+	for range 2 {
+		playwright := exec.CommandContext(t.Context(), "node", "testdata/oidc/cdp.js", "ws"+strings.TrimPrefix(shared.URL, "http")+"/v1/sessions/"+b.ID+"/cdp",
+			"https://other.test/page", "https://pay.test/page")
+		playwright.Env = []string{sdk.EnvAPIKey + "=" + c.APIKey}
+		result := finish(t, playwright)
+		require.Zero(t, result.status, result.stderr)
+		assert.Regexp(t, `^42 PNG\n.*(egress_denied|ERR_)`, result.stdout)
+		b.pauseAndResume()
+	}
+	assert.NotContains(t, strings.Join(internet.saw(), "\n"), "pay.test")
+	assert.Contains(t, string(must(json.Marshal(b.records(wire.RecordRequest)))(t)), "pay.test", "the refusal is on the record")
+}
