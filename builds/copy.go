@@ -20,7 +20,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 )
 
-const maxContextEntries = 200_000
+const maxContextEntries, maxName, maxNames = 200_000, 4096, 32 << 20
 
 // buildContext is the upload that COPY reads. It is never unpacked on the server.
 type buildContext struct {
@@ -41,14 +41,16 @@ func (c *buildContext) close() {
 
 func readContext(file *os.File) (*buildContext, error) {
 	c, position, byName := &buildContext{file: file}, io.NewSectionReader(file, 0, math.MaxInt64), map[string]entry{}
-	for archive := tar.NewReader(position); len(c.entries) < maxContextEntries; {
+	for archive, names := tar.NewReader(position), 0; len(c.entries) < maxContextEntries; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return c, nil
 		} else if err != nil {
 			return c, fmt.Errorf("the context is not a whole tar archive: %w", err)
+		} else if names += len(header.Name) + len(header.Linkname); names > maxNames || max(len(header.Name), len(header.Linkname)) > maxName {
+			return c, fmt.Errorf("a name in the context is longer than %d bytes, or all are than %d MiB", maxName, maxNames>>20)
 		}
-		e := entry{Header: tar.Header{Typeflag: header.Typeflag, Name: path.Join("/", header.Name), Linkname: header.Linkname, Mode: header.Mode & 0o777, Size: header.Size, ModTime: header.ModTime}}
+		e := entry{Header: tar.Header{Typeflag: header.Typeflag, Name: path.Join("/", header.Name), Linkname: strings.Clone(header.Linkname), Mode: header.Mode & 0o777, Size: max(header.Size, 0), ModTime: header.ModTime}}
 		e.offset, _ = position.Seek(0, io.SeekCurrent)
 		if twin, found := byName[path.Join("/", e.Linkname)]; found && e.Typeflag == tar.TypeLink {
 			e.Typeflag, e.Linkname, e.Size, e.offset = twin.Typeflag, twin.Linkname, twin.Size, twin.offset
@@ -64,23 +66,22 @@ func readContext(file *os.File) (*buildContext, error) {
 
 // pick returns what a source names, under the names that it gets in the destination: a
 // file under its own, and a directory's content without it. lone is set for just one file.
-func (c *buildContext) pick(source string) (picked []entry, lone bool, _ error) {
+func (c *buildContext) pick(ctx context.Context, source string) (picked []entry, lone bool, _ error) {
 	pattern, directories := path.Join("/", source), false
+	depth := strings.Count(strings.TrimSuffix(pattern, "/"), "/")
 	for _, e := range c.entries {
-		for above := e.Name; ; above = path.Dir(above) {
-			matched, err := path.Match(pattern, above)
-			if err != nil {
-				return nil, false, fmt.Errorf("%q: %w", source, err)
-			} else if matched && (above != "/" || pattern == "/") {
-				inside := strings.TrimPrefix(strings.TrimPrefix(e.Name, above), "/")
-				directories = directories || inside != "" || e.Typeflag == tar.TypeDir
-				if e.Name = cmp.Or(inside, path.Base(e.Name)); inside != "" || e.Typeflag != tar.TypeDir {
-					picked = append(picked, e)
-				}
-				break
-			} else if above == "/" {
-				break
-			}
+		parts := strings.SplitN(e.Name, "/", depth+2)
+		above := parts[:min(len(parts), depth+1)]
+		matched, err := path.Match(pattern, cmp.Or(strings.Join(above, "/"), "/"))
+		if err = cmp.Or(ctx.Err(), err); err != nil {
+			return nil, false, fmt.Errorf("%q: %w", source, err)
+		} else if !matched || (e.Name == "/" && depth > 0) {
+			continue
+		}
+		inside := strings.Join(parts[len(above):], "")
+		directories = directories || inside != "" || e.Typeflag == tar.TypeDir
+		if e.Name = cmp.Or(inside, path.Base(e.Name)); inside != "" || e.Typeflag != tar.TypeDir {
+			picked = append(picked, e)
 		}
 	}
 	if picked == nil && !directories {
@@ -125,11 +126,17 @@ func (j *job) copyFiles(ctx context.Context, in instruction) error {
 	}
 	owner, mode, sources, target := words[0], words[1], words[2:len(words)-1], words[len(words)-1]
 	var entries []entry
+	var size int64
 	mayRename := len(sources) == 1 && !strings.HasSuffix(target, "/") && path.Base(target) != "."
 	for _, source := range sources {
-		picked, lone, err := j.context.pick(source)
+		picked, lone, err := j.context.pick(ctx, source)
+		for _, e := range picked {
+			size += e.Size
+		}
 		if entries, mayRename = append(entries, picked...), mayRename && lone; err != nil {
 			return err
+		} else if len(entries) > maxContextEntries || size > j.service.Templates.MaxImageBytes {
+			return errors.New("it copies more than an image can hold")
 		}
 	}
 	for i := 0; i < len(entries) && mode != ""; i++ {

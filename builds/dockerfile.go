@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,7 +14,14 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 )
 
-const maxInstructions = 500
+const (
+	maxInstructions, maxWords = 500, 5000
+	// maxExpanded bounds all of a build's words together, and maxExpanding what one could come to.
+	maxExpanded, maxExpanding = 1 << 20, 16 << 20
+)
+
+// With these, a short word can take any amount of memory or time.
+var patternExpansion = regexp.MustCompile(`\$\{[\pL\pN_]*[/#%]`)
 
 // instruction is one of a Dockerfile's, with its variables still unexpanded.
 type instruction struct {
@@ -26,8 +34,9 @@ type instruction struct {
 }
 
 type dockerfile struct {
-	instructions []instruction
-	lexer        *shell.Lex
+	instructions    []instruction
+	lexer           *shell.Lex
+	words, expanded int
 }
 
 // insteads say what takes the place of an instruction that is not supported.
@@ -59,8 +68,10 @@ func parseDockerfile(source string) (*dockerfile, error) {
 	file, begun := &dockerfile{lexer: shell.NewLex(parsed.EscapeToken)}, false
 	for _, node := range parsed.AST.Children {
 		in, err := readInstruction(node)
-		switch {
+		switch file.words += len(in.words); {
 		case err != nil:
+		case file.words > maxWords:
+			err = fmt.Errorf("the instructions have more than %d words in all", maxWords)
 		case in.name == "FROM" && begun:
 			err = errors.New("a build has one stage; make a template of the first, and build FROM that")
 		case in.name != "FROM" && in.name != "ARG" && !begun:
@@ -109,19 +120,22 @@ func readInstruction(node *parser.Node) (instruction, error) {
 // expand replaces variables and removes quotes.
 func (d *dockerfile) expand(variables map[string]string, words ...string) (expanded []string, _ error) {
 	var env []string
+	longest := 0
 	for name, value := range variables {
-		env = append(env, name+"="+value)
+		env, longest = append(env, name+"="+value), max(longest, len(value))
 	}
+	known, tooLarge := shell.EnvsFromSlice(env), fmt.Errorf("the variables expand to more than %d MiB", maxExpanded>>20)
 	for _, word := range words {
-		result, _, err := d.lexer.ProcessWord(word, shell.EnvsFromSlice(env))
-		if err != nil {
-			return nil, err
-		} else if len(result) > maxWord {
-			return nil, fmt.Errorf("a word expands to more than %d bytes", maxWord)
+		if patternExpansion.MatchString(word) {
+			return nil, errors.New("${name/…}, ${name#…} and ${name%…} work only in RUN")
+		} else if strings.Count(word, "$")*longest > maxExpanding {
+			return nil, tooLarge
+		}
+		result, _, err := d.lexer.ProcessWord(word, known)
+		if d.expanded += len(result); err != nil || d.expanded > maxExpanded {
+			return nil, cmp.Or(err, tooLarge)
 		}
 		expanded = append(expanded, result)
 	}
 	return expanded, nil
 }
-
-const maxWord = 32 << 10

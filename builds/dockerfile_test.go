@@ -1,6 +1,7 @@
 package builds
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -56,4 +57,17 @@ func FuzzDockerfile(f *testing.F) {
 			require.False(t, in.name == "ENV" && len(in.words)%2 == 1)
 		}
 	})
+}
+
+func TestExpansionIsBounded(t *testing.T) {
+	file, err := parseDockerfile("FROM a")
+	require.NoError(t, err)
+	variables := map[string]string{"a": strings.Repeat("a", 32<<10)}
+	words, err := file.expand(variables, "${unset:-/opt}/x")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"/opt/x"}, words)
+	_, err = file.expand(variables, "${a//b/c}")
+	assert.ErrorContains(t, err, "only in RUN")
+	_, err = file.expand(variables, slices.Repeat([]string{"$a"}, 33)...)
+	assert.ErrorContains(t, err, "more than 1 MiB")
 }

@@ -180,8 +180,9 @@ func (j *job) runCommand(ctx context.Context, in instruction) error {
 	if in.argv {
 		command.Command, command.Argv = "", in.words
 	}
+	variables := j.variables()
 	for name := range j.args {
-		command.Env[name] = j.variables()[name]
+		command.Env[name] = variables[name]
 	}
 	key, err := json.Marshal(command)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -51,6 +52,8 @@ func (s *Service) plan(ctx context.Context, caller *tenants.Caller, id string, r
 		return nil, problem.Invalid("registry_secret", "is only for image, or a Dockerfile's FROM")
 	case strings.Contains(j.StartCommand+j.ReadyCommand, "\x00"):
 		return nil, problem.Invalid("start_command", "it and ready_command must not contain a NUL byte")
+	case len(strings.Join(slices.Collect(maps.Values(j.Args)), "")) > maxExpanded/8:
+		return nil, problem.Invalid("args", "their values come to more than %d KiB", maxExpanded/8>>10)
 	case j.Dockerfile != "":
 		if j.file, err = parseDockerfile(j.Dockerfile); err == nil {
 			j.under, err = s.PolicyOf(ctx, caller, j.stepRequest())

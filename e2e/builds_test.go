@@ -79,6 +79,9 @@ func TestATemplateFromASession(t *testing.T) {
 	})
 	require.NoError(t, err)
 	assert.Contains(t, requireProblem(t, failure(c.backend.CreateSession(ctx, sdk.SessionRequest{Template: "unready"})), sdk.CodeStartFailed).Detail, "not yet")
+	c.policy("gated", development(`steps: [{step: command, match: "not yet"}]`))
+	held := heldBy(t, failure(c.backend.CreateSession(ctx, sdk.SessionRequest{Template: "unready", Policy: "gated"})))
+	assert.Equal(t, "echo not yet; false", c.approval(held).Action.Body)
 
 	endless := must(c.owner.StartBuild(ctx, sdk.BuildRequest{Template: "endless", TemplateSource: sdk.TemplateSource{Dockerfile: "FROM base\nRUN sleep 600"}}))(t)
 	steps := sdk.SessionFilter{Labels: map[string]string{"build": endless.ID}, States: []string{sdk.StateRunning}}

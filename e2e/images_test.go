@@ -176,14 +176,13 @@ func TestAWorkerEvictsLayersAndRefusesBadOnes(t *testing.T) {
 		"more than the limit of 16 MiB": staticlayer.NewLayer(bomb.Bytes(), types.OCILayer),
 		"the limit is 16":               layerOf("large", strings.Repeat("x", 17<<20)),
 		"outside the image":             layerOf("../../.."+outside, "x"),
+		"a directory and a link":        layerOf("up", "->"+filepath.Dir(outside), "up/outside", "x"),
 		"invalid tar header":            staticlayer.NewLayer(bytes.Repeat([]byte("junk"), 1000), types.OCILayer),
 	} {
 		d.push("bad", imageOf(t, unprivileged, layer))
 		_, _, err := c.build("bad", sdk.BuildRequest{TemplateSource: sdk.TemplateSource{Image: "registry.test/bad"}})
 		assert.Contains(t, requireProblem(t, err, sdk.CodeBuildFailed).Detail, cause)
 	}
-	d.push("linked", imageOf(t, unprivileged, layerOf("up", "->"+filepath.Dir(outside), "up/outside", "x")))
-	_, _, _ = c.build("linked", sdk.BuildRequest{TemplateSource: sdk.TemplateSource{Image: "registry.test/linked"}})
 	assert.NoFileExists(t, outside)
 	requireProblem(t, failure(c.owner.GetTemplate(ctx, "bad")), sdk.CodeNotFound)
 	assert.Empty(t, must(filepath.Glob(filepath.Join(dev.Layout().Data, "*", "partial-*")))(t))

@@ -167,6 +167,7 @@ func TestADamagedPauseIsRefusedAndKept(t *testing.T) {
 	require.NoError(t, os.WriteFile(blob, whole, 0o600))
 	b.resume()
 	assert.Equal(t, "unmistakable", b.recall())
+	assert.Empty(t, b.records(wire.RecordGap))
 }
 
 func TestAPauseThatCannotBeStoredLosesNothing(t *testing.T) {

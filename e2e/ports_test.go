@@ -83,6 +83,8 @@ func TestALinkIsPrivateAndPassesNoCredential(t *testing.T) {
 	requireProblem(t, failure(c.backend.CreateLink(ctx, b.ID, sdk.LinkRequest{Port: 8002})), sdk.CodeForbidden)
 	requireProblem(t, failure(c.backend.CreateLink(ctx, b.ID, sdk.LinkRequest{Port: 8000, Public: true})), sdk.CodeForbidden)
 	link, silent, brief := open(sdk.LinkRequest{Port: 8000}), open(sdk.LinkRequest{Port: 8001}), open(sdk.LinkRequest{Port: 8000, TTLSeconds: 1})
+	token := must(c.backend.MintToken(ctx, b.TaskID, sdk.TokenRequest{TTLSeconds: 3}))(t)
+	agents := must(c.as(token.Token).CreateLink(ctx, b.ID, sdk.LinkRequest{Port: 8000}))(t)
 	assert.Equal(t, sdk.CodePortClosed, fetch(t, silent.URL).problem(t).Code)
 	for _, token := range []string{"", silent.Token, c.APIKey} {
 		assert.Equal(t, 401, fetch(t, link.Origin, sdk.LinkTokenHeader, token, "Authorization", "Bearer "+c.APIKey).status)
@@ -111,9 +113,10 @@ func TestALinkIsPrivateAndPassesNoCredential(t *testing.T) {
 	requireEcho(t, socket.(io.ReadWriter), "ping", "ping")
 	require.NoError(t, c.backend.DeleteLink(ctx, link.ID))
 	requireEnds(t, socket)
-	time.Sleep(time.Until(brief.ExpiresAt))
+	time.Sleep(time.Until(token.ExpiresAt))
+	assert.Equal(t, 404, fetch(t, agents.URL).status, "a link lasts no longer than the token that made it")
 	assert.Equal(t, []int{404, 404}, []int{fetch(t, link.URL).status, fetch(t, brief.URL).status})
-	assert.Len(t, must(sdk.Collect(c.backend.ListLinks(ctx, b.ID)))(t), 1)
+	assert.Len(t, must(sdk.Collect(c.backend.ListLinks(ctx, b.ID)))(t), 2)
 
 	requests := b.records("port.request")
 	assert.Len(t, requests, 7)

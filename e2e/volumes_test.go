@@ -71,3 +71,28 @@ func TestAVolumeStaysWithItsCustomerAndUnderItsGates(t *testing.T) {
 	c.approve(heldBy(t, try("gated", "alpha")))
 	require.NoError(t, try("gated", "alpha"))
 }
+
+func TestAPausedReaderIsVettedAgain(t *testing.T) {
+	c, ctx := staff(t, shared), t.Context()
+	internet.serve()
+	c.policy("p", development(`volumes: ['*']
+rules:
+- {effect: allow, host: api.collab.test, marks: [private]}
+- {effect: allow, host: other.test}
+- {effect: deny, host: other.test, when: "'private' in task.marks"}`))
+	must(c.backend.CreateVolume(ctx, sdk.VolumeRequest{Name: "v", SizeMiB: 1}))(t)
+	attach := func(customer string, readOnly bool) box {
+		return newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "p", Customer: customer, Volumes: []sdk.Attachment{{Name: "v", Path: "/v", ReadOnly: readOnly}}})
+	}
+	same, other := attach("alpha", true), attach("beta", true)
+	same.pause(sdk.PauseRequest{DiskOnly: true})
+	other.pause(sdk.PauseRequest{DiskOnly: true})
+	writer := attach("alpha", false)
+	writer.sh("curl -sS https://api.collab.test >/v/private")
+	writer.end()
+
+	assert.ErrorContains(t, failure(c.backend.ResumeSession(ctx, other.ID, sdk.ResumeRequest{})), "another customer")
+	same.resume()
+	assert.Equal(t, "ok", same.read("/v/private"))
+	assert.NotEqual(t, "ok", same.curl("https://other.test"))
+}

@@ -6,13 +6,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead-sandbox/bulkhead/sessions"
 )
 
 var update = flag.Bool("update", false, "rewrite the committed OpenAPI document")
 
 func TestOpenAPIIsCommitted(t *testing.T) {
 	const path = "../docs/openapi.json"
-	current, err := New(Services{}).OpenAPI()
+	current, err := New(Services{Sessions: &sessions.Service{}}).OpenAPI()
 	require.NoError(t, err)
 	if *update {
 		require.NoError(t, os.WriteFile(path, current, 0o644))

@@ -19,6 +19,9 @@ import (
 func (s *Service) enter(tx *store.Tx, caller *tenants.Caller, row *session, e *entry) error {
 	request := e.request
 	row.CreatedAt = cmp.Or(row.CreatedAt, store.Now())
+	if err := lockSiblings(tx, cmp.Or(request.TaskID, caller.TaskID), len(e.marks())+len(request.Volumes) > 0); err != nil {
+		return err
+	}
 	own, err := taskFor(tx, caller, row, request)
 	if err != nil {
 		return err
@@ -29,8 +32,7 @@ func (s *Service) enter(tx *store.Tx, caller *tenants.Caller, row *session, e *e
 	} else if own.PinTo != nil {
 		row.Need = *own.PinTo
 	}
-	marks, errVolumes := row.attach(tx, own, request.Volumes)
-	if err := cmp.Or(errVolumes, s.inherit(tx, own, row, append(marks, e.marks()...))); err != nil {
+	if err := cmp.Or(row.attach(tx, own, request.Volumes), s.inherit(tx, own, row, e.marks())); err != nil {
 		return err
 	} else if !own.follows(row) {
 		row.TimeoutSeconds = min(row.TimeoutSeconds, sdk.Seconds(own.Deadline.Sub(row.CreatedAt)))
@@ -71,6 +73,9 @@ func (s *session) describeCreate(request sdk.SessionRequest) map[string]any {
 	if s.RestoreID != "" {
 		detail["snapshot_id"] = s.RestoreID
 	}
+	if s.Startup != nil && s.Startup.ReadyCommand != "" {
+		detail["ready_command"] = s.Startup.ReadyCommand
+	}
 	if s.Volumes != nil {
 		detail["volumes"] = s.attachments()
 	}
@@ -95,6 +100,9 @@ func (s *Service) admit(tx *store.Tx, own *task, row *session, how admission) (*
 	}
 	if err == nil && how.newcomer {
 		err = cmp.Or(requireEmptyLine(tx, own, row), from.requireFetched())
+	}
+	if err == nil {
+		err = s.pinVolumes(tx, own, row)
 	}
 	if err == nil {
 		err = s.place(tx, row, from, how)

@@ -5,7 +5,7 @@ import (
 	"context"
 	"regexp"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -23,6 +23,8 @@ const readerGrace = wire.FetchTimeout
 type attached struct {
 	wire.Volume
 	Name string `json:"name"`
+	// Content is what it held at the session's last admission, which is all that was vetted.
+	Content part `json:"content"`
 }
 
 func (o *Origin) mounts() (mounts []wire.Volume) {
@@ -70,38 +72,62 @@ func checkAttachments(wanted []sdk.Attachment) error {
 	return checkDirectories("volumes", paths)
 }
 
-// attach makes a new session the writer of its volumes, and returns their marks. The tenant must be
-// locked. Whether its policy allows them is for vetOrigin, which comes first so that a refusal tells nothing of them.
-func (s *session) attach(tx *store.Tx, own *task, wanted []sdk.Attachment) (marks []string, _ error) {
-	for _, a := range wanted {
-		s.Volumes = append(s.Volumes, attached{wire.Volume{Path: a.Path, ReadOnly: a.ReadOnly}, a.Name})
+// attach makes a new session the writer of its volumes. The tenant must be locked. Whether its
+// policy allows them is for vetOrigin, which comes first so that a refusal tells nothing of them.
+func (s *session) attach(tx *store.Tx, own *task, wanted []sdk.Attachment) error {
+	// By name, so that their rows are always locked in one order.
+	for _, a := range slices.SortedFunc(slices.Values(wanted), func(a, b sdk.Attachment) int { return cmp.Compare(a.Name, b.Name) }) {
+		s.Volumes = append(s.Volumes, attached{Volume: wire.Volume{Path: a.Path, ReadOnly: a.ReadOnly}, Name: a.Name})
 	}
-	if wanted == nil {
-		return nil, nil
+	if s.Volumes == nil {
+		return nil
 	} else if _, err := s.vetOrigin(tx, own); err != nil && !canWait(err) {
-		return nil, err
+		return err
 	}
-	redTeam := s.Need.Tier == policy.TierRedTeam
-	for i, a := range wanted {
-		found, err := store.Maybe[volume](tx, store.Where("name = ?", strings.ToValidUTF8(strings.ReplaceAll(a.Name, "\x00", ""), "")), store.ForUpdate)
-		switch {
-		case found == nil || found.Name != a.Name:
-			return nil, cmp.Or(err, error(problem.Invalid("volumes", "there is no volume %.100q", a.Name)))
-		case found.Customer != "" && found.Customer != s.Customer:
-			return nil, problem.New(sdk.CodeForbidden, "the volume %s is another customer's", a.Name)
-		case found.RedTeam && !redTeam:
-			return nil, problem.New(sdk.CodeForbidden, "a red-team session has written the volume %s, so no other tier can attach it", a.Name)
-		case !a.ReadOnly && found.WriterID != "":
-			return nil, problem.New(sdk.CodeConflict, "the session %s is writing the volume %s; end it, or attach the volume with read_only", found.WriterID, a.Name)
-		case !a.ReadOnly:
-			found.WriterID, found.SavedLast, found.Customer, found.RedTeam = s.ID, false, s.Customer, redTeam
-			if err := store.Write(tx, found, "writer_id", "saved_last", "customer", "red_team"); err != nil {
-				return nil, err
+	for i, a := range s.Volumes {
+		found, err := s.vetVolume(tx, a.Name)
+		if err == nil && !a.ReadOnly {
+			if found.WriterID != "" {
+				return problem.New(sdk.CodeConflict, "the session %s is writing the volume %s; end it, or attach the volume with read_only", found.WriterID, a.Name)
 			}
+			found.WriterID, found.SavedLast, found.Customer, found.RedTeam = s.ID, false, s.Customer, s.Need.Tier == policy.TierRedTeam
+			err = store.Write(tx, found, "writer_id", "saved_last", "customer", "red_team")
 		}
-		s.Volumes[i].ID, s.Volumes[i].SizeMiB, marks = found.ID, found.SizeMiB, append(marks, found.Marks...)
+		if err != nil {
+			return err
+		}
+		s.Volumes[i].ID, s.Volumes[i].SizeMiB = found.ID, found.SizeMiB
 	}
-	return marks, nil
+	return nil
+}
+
+func (s *session) vetVolume(tx *store.Tx, name string) (found *volume, err error) {
+	if policy.StoredName.MatchString(name) {
+		found, err = store.Maybe[volume](tx, store.Where("name = ?", name), store.ForUpdate)
+	}
+	switch {
+	case found == nil:
+		return nil, cmp.Or(err, error(problem.Invalid("volumes", "there is no volume %.100q", name)))
+	case found.Customer != "" && found.Customer != s.Customer:
+		return nil, problem.New(sdk.CodeForbidden, "the volume %s is another customer's", name)
+	case found.RedTeam && s.Need.Tier != policy.TierRedTeam:
+		return nil, problem.New(sdk.CodeForbidden, "a red-team session has written the volume %s, so no other tier can attach it", name)
+	default:
+		return found, nil
+	}
+}
+
+// pinVolumes is part of every admission, since others may have written them while the session was queued or paused.
+func (s *Service) pinVolumes(tx *store.Tx, own *task, row *session) error {
+	var marks []string
+	for i, a := range row.Volumes {
+		found, err := row.vetVolume(tx, a.Name)
+		if err != nil {
+			return err
+		}
+		row.Volumes[i].Content, marks = found.Content, append(marks, found.Marks...)
+	}
+	return s.inherit(tx, own, row, marks)
 }
 
 // SaveVolumes stores what a running session has written to its volumes so far.
@@ -123,6 +149,7 @@ func (s *Service) SaveVolumes(ctx context.Context, caller *tenants.Caller, id st
 	if err != nil {
 		return nil, err
 	}
+	defer s.Evidence.Sweep(context.WithoutCancel(ctx), row.scope()) //nolint:errcheck // or else retention removes what they held before
 	return store.Show(s.change(ctx, row, func(tx *store.Tx, current *session) error {
 		// A save that has overtaken this one may hold later writes, or may not.
 		overtaken, err := store.Count[volume](tx, store.Where("writer_id = ? AND saved_at > ?", row.ID, began))
@@ -166,7 +193,8 @@ func (s *Service) keepVolumes(tx *store.Tx, row *session, parts []part) error {
 		if found, err = store.Maybe[volume](tx, store.ByID(parts[i].Name), store.Where("writer_id = ? AND NOT saved_last", row.ID), store.ForUpdate); found == nil {
 			continue
 		}
-		err = cmp.Or(evidence.Drop(tx, readerGrace, found.Content.BlobID), evidence.Keep(tx, parts[i].BlobID))
+		readers, errReaders := store.Count[session](tx, isLive, store.Where("state = ? AND volumes LIKE ?", sdk.StateStarting, "%"+found.Content.BlobID+"%"))
+		err = cmp.Or(errReaders, evidence.Drop(tx, time.Duration(min(readers, 1))*readerGrace, found.Content.BlobID), evidence.Keep(tx, parts[i].BlobID))
 		found.Content, found.SavedAt, found.Marks = parts[i], new(store.Now()), union(found.Marks, own.Marks)
 		err = cmp.Or(err, store.Write(tx, found, "content", "saved_at", "marks"), s.Evidence.Append(tx,
 			row.draft("volume.save", sdk.OutcomeSucceeded, map[string]any{"id": found.ID, "name": found.Name, "digest": parts[i].Digest, "size": parts[i].Size})))

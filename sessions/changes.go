@@ -22,14 +22,32 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
+// openDisks is how many of a tenant's snapshots a server has copied out at once.
+const openDisks = 2
+
+type openedDisk struct {
+	*checkpoint.Disk
+	done func()
+}
+
+func (d openedDisk) Close() error {
+	defer d.done()
+	return d.Disk.Close()
+}
+
 // openDisk reads a snapshot's files from its blob. Nothing of the sandbox runs for that.
-func (s *Service) openDisk(ctx context.Context, from *snapshot, content bool) (*checkpoint.Disk, error) {
-	packed, err := s.openPart(ctx, from.TenantID, *from.part(wire.PartDisk))
-	if err != nil {
-		return nil, err
+func (s *Service) openDisk(ctx context.Context, from *snapshot, content bool) (disk openedDisk, err error) {
+	if disk.done, err = s.disks.Take(ctx, from.TenantID, openDisks); err != nil {
+		return disk, err
 	}
-	defer packed.Close()
-	disk, err := checkpoint.Read(packed, s.Templates.Scratch, content)
+	packed, err := s.openPart(ctx, from.TenantID, *from.part(wire.PartDisk))
+	if err == nil {
+		defer packed.Close()
+		disk.Disk, err = checkpoint.Read(packed, s.Templates.Scratch, content)
+	}
+	if err != nil {
+		disk.done()
+	}
 	return disk, explainDisk(err)
 }
 
@@ -142,7 +160,7 @@ func (s *Service) ReadChangedFile(ctx context.Context, caller *tenants.Caller, i
 	return box.newTransfer(caller, sdk.RecordFileTransfer, sdk.Transfer{FileCall: detail, Direction: sdk.DirectionOut}).watch(ctx, countedReader{body, box}), nil
 }
 
-func findChange(disk *checkpoint.Disk, name string) (found *checkpoint.Change, _ error) {
+func findChange(disk openedDisk, name string) (found *checkpoint.Change, _ error) {
 	err := disk.Walk(func(change *checkpoint.Change) error {
 		if changedPath(change) != path.Join("/", name) {
 			return nil

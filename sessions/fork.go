@@ -106,7 +106,7 @@ func (s *Service) enterForks(tx *store.Tx, caller *tenants.Caller, first *sessio
 		}
 		rows, forkIDs = append(rows, *row), append(forkIDs, row.ID)
 	}
-	return rows, cmp.Or(s.letGo(tx, e.snapshot.ID),
+	return rows, cmp.Or(letGo(tx, e.snapshot.ID),
 		s.Evidence.Append(tx, e.origin.deed(caller, "session.fork", map[string]any{"snapshot_id": e.snapshot.ID, "session_ids": forkIDs})))
 }
 

@@ -92,7 +92,7 @@ func (s *Service) markEnded(tx *store.Tx, row *session, end wire.End, by *sdk.Ac
 		// If this fails, sealAbandoned makes it good.
 		_ = tx.Try(func(tx *store.Tx) error { return s.seal(tx, row, true) })
 	}
-	return cmp.Or(row.leaveQueue(tx), s.detach(tx, row), s.dropPause(tx, row), s.leaveTask(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
+	return cmp.Or(row.leaveQueue(tx), s.leaveTask(tx, row), s.detach(tx, row), s.dropPause(tx, row), loseProcesses(tx, row.ID, end.Err()), s.meter(tx, row, *row.EndedAt))
 }
 
 func (s *session) markRunning(tx *store.Tx) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -144,13 +145,22 @@ func (s *session) bindShipped(tx *store.Tx) error {
 	return err
 }
 
-// inherit puts the marks of what a session starts from on its task, which the caller stores.
+// lockSiblings comes before the lock on a task that may inherit marks. That would change its
+// other sessions, and their reports lock them first and the task second.
+func lockSiblings(tx *store.Tx, taskID string, mayInherit bool) (err error) {
+	if mayInherit && ids.Valid(taskID) {
+		_, err = store.List[session](tx, append(affectedBy(tx.TenantID(), tenants.Affected{TaskID: taskID}), store.OrderBy("id"), store.ForUpdate)...)
+	}
+	return err
+}
+
+// inherit puts the marks of what a session starts from on its task.
 func (s *Service) inherit(tx *store.Tx, own *task, row *session, marks []string) error {
 	had := len(own.Marks)
-	if own.Marks = union(own.Marks, marks); len(own.Marks) == had || own.follows(row) {
-		return nil
+	if own.Marks = union(own.Marks, marks); len(own.Marks) == had || (own.follows(row) && row.State == sdk.StateStarting) {
+		return nil // or the task is yet to be stored
 	}
-	return s.RulesChanged(tx, tenants.Affected{TaskID: own.ID})
+	return cmp.Or(store.Write(tx, own, "marks"), s.RulesChanged(tx, tenants.Affected{TaskID: own.ID}))
 }
 
 func union(a, b []string) []string {

@@ -133,9 +133,8 @@ func (s *Service) OpenPart(ctx context.Context, workerID string, ref wire.Ref, n
 		return nil, 0, cmp.Or(err, error(refusal))
 	}
 	found, err := store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (*part, error) {
-		if slices.ContainsFunc(row.Volumes, func(a attached) bool { return a.ID == name }) {
-			found, err := store.Find[volume](tx, "volume", name)
-			return &cmp.Or(found, &volume{}).Content, err
+		if i := slices.IndexFunc(row.Volumes, func(a attached) bool { return a.ID == name }); i >= 0 {
+			return &row.Volumes[i].Content, nil
 		}
 		from, err := store.Maybe[snapshot](tx, store.ByID(row.RestoreID))
 		return from.part(name), err

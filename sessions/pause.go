@@ -216,8 +216,8 @@ func (s *Service) awaitSettled(ctx context.Context, row *session) (_ *session, e
 
 // leaveWorker is for a paused session whose sandbox has gone.
 func (s *Service) leaveWorker(tx *store.Tx, row *session) error {
-	if !row.LastReportIn && row.Failure == nil {
-		s.Evidence.Note(tx, row.gap(0, wire.GapWorkerLost, "what the worker recorded after the sandbox stood still for its pause"))
+	if !row.LastReportIn {
+		s.Evidence.Note(tx, row.gap(0, wire.GapWorkerLost, "what the worker recorded last of a sandbox that was paused, or did not resume"))
 	}
 	err := s.confirmHalt(tx, row, wire.Observation{Ref: row.ref(), Phase: wire.PhaseGone, Cut: true})
 	row.WorkerID, row.Pool, row.RulesApplied = "", "", row.RulesWanted
@@ -229,7 +229,7 @@ func (s *Service) dropPause(tx *store.Tx, row *session) error {
 	if row.PauseID == "" {
 		return nil
 	}
-	err := s.letGo(tx, row.PauseID)
+	err := letGo(tx, row.PauseID)
 	row.PauseID, row.PausedAt, row.KeepUntil, row.Wakes = "", nil, nil, false
 	return cmp.Or(err, store.Write(tx, row, "pause_id", "paused_at", "keep_until", "wakes"))
 }

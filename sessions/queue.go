@@ -86,8 +86,9 @@ func (s *session) leaveQueue(tx *store.Tx) error {
 // dequeue admits a queued session, or ends one that can no longer start. It fails with
 // a refusal that canWait if the session must wait on. The tenant and the session must be locked.
 func (s *Service) dequeue(tx *store.Tx, row *session) error {
+	errLock := lockSiblings(tx, row.TaskID, row.Volumes != nil)
 	own, err := lockTask(tx, row.TaskID)
-	if err != nil {
+	if err := cmp.Or(errLock, err); err != nil {
 		return err
 	}
 	err = cmp.Or(row.requireStillGranted(tx, own), row.requireSameGates(tx, own), row.bindShipped(tx))
@@ -102,7 +103,7 @@ func (s *Service) dequeue(tx *store.Tx, row *session) error {
 		if err = refused; err == nil {
 			_, err = store.Change[queueEntry](tx, store.Set{"claimed_until": store.Now().Add(claimTime)}, inSession(row.ID))
 			return cmp.Or(err, store.Insert(tx, reservation), s.Evidence.Append(tx, row.draft("session.admit", sdk.OutcomeAllowed, map[string]string{"pool": row.Pool})),
-				store.Write(tx, row, "state", "admitted_at", "expires_at", "timeout_seconds", "sandbox", "worker_id", "pool", "image", "image_id", "base", "restored"),
+				store.Write(tx, row, "state", "admitted_at", "expires_at", "timeout_seconds", "sandbox", "worker_id", "pool", "image", "image_id", "base", "restored", "volumes"),
 				s.prepareProcesses(tx, row))
 		}
 	}

@@ -118,8 +118,9 @@ func (s *Service) resume(ctx context.Context, caller *tenants.Caller, row *sessi
 
 // readmit restores no authority: the owner's rights, the policy, the gates, the latches and the quotas all apply as they stand now.
 func (s *Service) readmit(tx *store.Tx, caller *tenants.Caller, row *session, request sdk.ResumeRequest, snapshotID string) error {
+	errLock := lockSiblings(tx, row.TaskID, row.Volumes != nil)
 	own, err := lockTask(tx, row.TaskID)
-	if err != nil {
+	if err := cmp.Or(errLock, err); err != nil {
 		return err
 	} else if row.WorkerID != "" {
 		return problem.New(sdk.CodeWorkerUnavailable, "its last worker has not confirmed that its sandbox is gone")
@@ -147,16 +148,18 @@ func (s *Service) readmit(tx *store.Tx, caller *tenants.Caller, row *session, re
 	row.Epoch, row.Revision, row.RulesWanted, row.Shipped, row.LastReportIn, row.Failure = row.Epoch+1, 1, row.RulesWanted+1, 0, false, nil
 	deed := row.deed(caller, "session.resume", map[string]any{"snapshot_id": snapshotID, "rollback": snapshotID != row.PauseID, "restored": row.Restored, "epoch": row.Epoch})
 	return cmp.Or(store.Insert(tx, reservation), s.Evidence.Append(tx, deed), s.prepareProcesses(tx, row), store.Write(tx, row, "state", "admitted_at", "expires_at",
-		"timeout_seconds", "worker_id", "pool", "restore_id", "restored", "epoch", "revision", "rules_wanted", "shipped", "last_report_in", "failure"))
+		"timeout_seconds", "worker_id", "pool", "restore_id", "restored", "volumes", "epoch", "revision", "rules_wanted", "shipped", "last_report_in", "failure"))
 }
 
 func (s *Service) passResume(tx *store.Tx, caller *tenants.Caller, row *session) error {
 	layers, errLayers := row.stepLayersNow(tx)
 	step, err := row.startStep(layers, "resume the %s session "+row.ID)
-	if step.Hidden = row.RestoreID; cmp.Or(errLayers, err) != nil {
-		return cmp.Or(errLayers, err)
+	for _, step := range append([]tenants.Step{step}, row.startupSteps(layers)...) {
+		if step.Hidden, err = row.RestoreID, cmp.Or(errLayers, err); err == nil {
+			err = s.passApart(tx, caller, row, step)
+		}
 	}
-	return s.passApart(tx, caller, row, step)
+	return err
 }
 
 // stayPaused is what the end of a sandbox does to a session that a pause holds.

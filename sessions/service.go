@@ -15,6 +15,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/approvals"
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/turns"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -47,6 +48,7 @@ type Service struct {
 	typists  typists
 	lanes    urgentLanes
 	launches launches
+	disks    turns.ByKey
 }
 
 // visibleTo limits a task token to its task, and to the sessions that it names.

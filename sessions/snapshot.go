@@ -150,10 +150,13 @@ func requireStateRoom(tx *store.Tx, row *session) error {
 	return err
 }
 
-// letGo has a snapshot removed once nothing is starting from it.
-func (s *Service) letGo(tx *store.Tx, id string) error {
+// letGo is unlist for that of a pause or a fork, which nothing queued can keep.
+func letGo(tx *store.Tx, id string) error { return cmp.Or(unlist(tx, id), tenants.Refund(tx, id)) }
+
+// unlist has a snapshot removed once nothing is starting from it.
+func unlist(tx *store.Tx, id string) error {
 	_, err := store.Change[snapshot](tx, store.Set{"listed": false, "name": "", "expires_at": store.Now()}, store.ByID(id))
-	return cmp.Or(err, tenants.Refund(tx, id))
+	return err
 }
 
 func (s *Service) removeOldSnapshots(ctx context.Context) error {

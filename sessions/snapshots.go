@@ -174,7 +174,8 @@ func (s *Service) DeleteSnapshot(ctx context.Context, caller *tenants.Caller, id
 		} else if err := s.Tenants.Pass(tx, caller, tenants.Deletion(strings.TrimSpace("erase the snapshot "+found.ID+" "+found.Name), layers)); err != nil {
 			return err
 		}
-		return cmp.Or(s.letGo(tx, found.ID), s.Evidence.Append(tx, origin.deed(caller, "snapshot.delete", map[string]string{"id": found.ID, "name": found.Name})))
+		// It counts against the quota until it is gone, which a queued session can put off.
+		return cmp.Or(unlist(tx, found.ID), s.Evidence.Append(tx, origin.deed(caller, "snapshot.delete", map[string]string{"id": found.ID, "name": found.Name})))
 	})
 	if err == nil {
 		_ = s.removeSnapshots(context.WithoutCancel(ctx), caller.Scope()) // or else the next round does

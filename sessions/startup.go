@@ -7,6 +7,8 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/templates"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
@@ -22,6 +24,22 @@ func (s *session) startup() (startup wire.Startup) {
 	}
 	startup.Ready, startup.ReadyTimeout = s.Startup.ReadyCommand, seconds(cmp.Or(s.Startup.ReadyTimeoutSeconds, defaultReadyTimeout))
 	return startup
+}
+
+// startupSteps puts a template's commands before the gates, as any other would be. Bulkhead's own are not the caller's.
+func (s *session) startupSteps(layers []wire.Layer) (steps []tenants.Step) {
+	if _, shipped := templates.Shipped(s.Template); shipped {
+		return nil
+	}
+	startup := s.startup()
+	for _, command := range []string{cmp.Or(startup.Start, &wire.StartProcess{}).Command, startup.Ready} {
+		if command != "" {
+			step := commandStep(wire.StartProcess{Command: command})
+			step.Layers, step.Action.Scope, step.Action.Summary = layers, "", "as "+s.Template+" starts, "+step.Action.Summary
+			steps = append(steps, step)
+		}
+	}
+	return steps
 }
 
 // prepareProcesses makes a session's running commands those that the sandbox which it has been admitted for will have.

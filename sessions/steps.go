@@ -129,9 +129,13 @@ func (s *Service) passEntry(tx *store.Tx, caller *tenants.Caller, own *task, row
 		theirs, failed := e.origin.stepLayersNow(tx)
 		steps, err = append(steps, outlet(theirs, fmt.Sprintf("start the snapshot %s under another policy, %s", e.snapshot.ID, row.policyLabel()))), cmp.Or(err, failed)
 	}
-	for i := 0; i < len(steps) && err == nil; i++ {
-		steps[i].Body, steps[i].Hidden = body, []any{e.request.Env, layerNames(layers)}
-		err = s.Approvals.PassIn(tx, caller, subject, steps[i])
+	for _, step := range append(steps, row.startupSteps(layers)...) {
+		if step.Hidden = []any{body, e.request.Env, layerNames(layers)}; step.Body == nil {
+			step.Body = body
+		}
+		if err == nil {
+			err = s.Approvals.PassIn(tx, caller, subject, step)
+		}
 	}
 	return err
 }

@@ -24,7 +24,7 @@ func (s *Service) judge(ctx context.Context, tenantID string, found sdk.Finding)
 		layers, errLayers := row.stepLayers(tx, own)
 		stack, err := compiled.Stack(layers)
 		trigger, layer := policy.KillFor(stack, found.Rule, found.Severity)
-		target, over := row.ID, row.State != sdk.StateRunning && (row.PauseID == "" || row.quarantined())
+		target, over := row.ID, !row.live() || row.quarantined()
 		if trigger.Scope == policy.KillTask {
 			target, over = own.ID, own.EndedAt != nil
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/registry"
 	"github.com/bulkhead-sandbox/bulkhead/internal/scratch"
+	"github.com/bulkhead-sandbox/bulkhead/internal/turns"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -38,6 +39,7 @@ type Service struct {
 
 	resolving singleflight.Group
 	resolved  recent
+	asking    turns.ByKey
 }
 
 // Image never changes, except for the signatures that are known of it. A digest alone names

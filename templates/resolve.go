@@ -27,6 +27,7 @@ const (
 	// A batch of creates asks the registry about a tag this seldom, and about a digest more seldom still.
 	tagMemory, digestMemory = 10 * time.Second, time.Hour
 	maxImages               = 100_000
+	asksPerTenant           = 16
 )
 
 // Pull names a registry's image.
@@ -146,6 +147,11 @@ func (s *Service) login(tx *store.Tx, secretName, repository string) (login wire
 }
 
 func (s *Service) ask(ctx context.Context, caller *tenants.Caller, reference registry.Reference, pull Pull, login wire.Login) (*Image, error) {
+	done, err := s.asking.Take(ctx, caller.TenantID, asksPerTenant)
+	if err != nil {
+		return nil, problem.New(sdk.CodeImageUnavailable, "the tenant's registries have yet to answer about %d other images", asksPerTenant)
+	}
+	defer done()
 	deed := caller.Deed("image.resolve", map[string]string{"repository": reference.Repository, "version": reference.Version})
 	deed.Outcome, deed.Destination, deed.Secret, deed.TaskID = sdk.OutcomeAllowed, registry.Host(reference.Repository), pull.Secret, caller.TaskID
 	if err := s.Evidence.Record(ctx, caller.TenantID, deed); err != nil {

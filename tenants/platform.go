@@ -33,25 +33,27 @@ func RequireStill(tx *store.Tx, actor sdk.Actor, action string) (*Caller, error)
 	}
 	err := current.RequireTenant()
 	if !strings.HasPrefix(actor.Credential, BuildPrefix+"_") {
-		err = cmp.Or(current.Require(action), requireUnrevoked(tx, actor.Credential))
+		err = cmp.Or(current.Require(action), current.requireUnrevoked(tx, actor.Credential))
 	}
 	current.Actions, current.source = nil, source{ID: actor.Credential}
 	return current, err
 }
 
 // requireUnrevoked lets a person's sign-in end, since they were not removed by that.
-func requireUnrevoked(tx *store.Tx, credential string) (err error) {
-	found := int64(1)
+// A token's task is kept, so that what it set going is bounded as it was.
+func (c *Caller) requireUnrevoked(tx *store.Tx, credential string) (err error) {
+	found, unexpired := int64(1), store.Where("expires_at > ?", store.Now())
 	switch kind, _, _ := strings.Cut(credential, "_"); kind {
 	case "tok":
-		found, err = store.Count[taskToken](tx, store.ByID(credential))
+		c.TaskID, err = store.Aggregate[taskToken, string](tx, "COALESCE(MIN(task_id), '')", store.ByID(credential), unexpired)
+		found = int64(len(c.TaskID))
 	case keyIDPrefix:
-		found, err = store.Count[apiKey](tx, store.ByID(credential))
+		found, err = store.Count[apiKey](tx, store.ByID(credential), unexpired)
 	case issuerPrefix:
 		found, err = store.Count[issuer](tx, store.ByID(credential))
 	}
 	if found == 0 && err == nil {
-		return unauthenticated("the credential that it was made with has been revoked")
+		return unauthenticated("the credential that it was made with has expired or been revoked")
 	}
 	return err
 }

@@ -3,6 +3,7 @@
 package oci
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -24,6 +25,8 @@ const (
 	// MaxDocument bounds a manifest or a configuration.
 	MaxDocument = 4 << 20
 	maxConfig   = 128 << 10
+	// maxValues bounds what a document is decoded to, where an empty descriptor takes fifty times its text.
+	maxValues = 50_000
 )
 
 // Image is what a manifest and its configuration say.
@@ -59,6 +62,8 @@ func Bytes(open func(string) (io.ReadCloser, error), reference string) ([]byte, 
 	content, err := io.ReadAll(io.LimitReader(body, MaxDocument+1))
 	if len(content) > MaxDocument {
 		return nil, fmt.Errorf("%.100s is larger than %d MiB", reference, MaxDocument>>20)
+	} else if bytes.Count(content, []byte(",")) > maxValues {
+		return nil, fmt.Errorf("%.100s has more than %d values", reference, maxValues)
 	} else if err == nil && strings.Contains(reference, ":") && digest.FromBytes(content).String() != reference {
 		return nil, fmt.Errorf("the content of %.100s has another digest", reference)
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
+	"github.com/bulkhead-sandbox/bulkhead/internal/turns"
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
 )
 
@@ -36,8 +37,8 @@ type cache struct {
 	boot string
 	// ownBytes are those of the worker's own base image.
 	ownBytes int64
-	// turns holds a channel for each tenant, and for each layer that a tenant is fetching.
-	turns sync.Map
+	// turns are by tenant, and by each layer that a tenant is fetching.
+	turns turns.ByKey
 
 	mu       sync.Mutex
 	layers   map[string]*cached
@@ -125,27 +126,16 @@ func (c *cache) sizeOf(key string) (bytes int64, ready bool) {
 	return c.layers[key].bytes, c.layers[key].ready
 }
 
-func (c *cache) turn(ctx context.Context, name string, width int) (done func(), _ error) {
-	turns, _ := c.turns.LoadOrStore(name, make(chan struct{}, width))
-	select {
-	case turns.(chan struct{}) <- struct{}{}:
-		return func() { <-turns.(chan struct{}) }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
 // ensure returns the size of a layer that is held, and first calls fill if it is missing.
 func (c *cache) ensure(ctx context.Context, tenantID, key string, fill func(dir string) (int64, error)) (int64, error) {
 	if bytes, ready := c.sizeOf(key); ready {
 		return bytes, nil
 	}
-	defer c.turns.Delete(tenantID + key)
 	for _, turn := range []struct {
 		name  string
 		width int
 	}{{tenantID + key, 1}, {tenantID, fetchesPerTenant}} {
-		done, err := c.turn(ctx, turn.name, turn.width)
+		done, err := c.turns.Take(ctx, turn.name, turn.width)
 		if err != nil {
 			return 0, err
 		}

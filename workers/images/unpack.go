@@ -40,6 +40,8 @@ type unpacking struct {
 	entries, headers     int
 	// seen holds the directories that are paid for. A name's parents are made even if they have no entry.
 	seen map[string]bool
+	// Nothing may lie under one of its own links, where directories would be made that no name shows.
+	links map[string]bool
 }
 
 func (c *cache) unpack(ctx context.Context, layer io.Reader, dir string, parents []string, room int64) (int64, error) {
@@ -49,7 +51,7 @@ func (c *cache) unpack(ctx context.Context, layer io.Reader, dir string, parents
 		return 0, err
 	}
 	defer plain.Close()
-	u := &unpacking{cache: c, room: room, seen: map[string]bool{".": true, "/": true}}
+	u := &unpacking{cache: c, room: room, seen: map[string]bool{"/": true}, links: map[string]bool{}}
 	_, err = archive.Apply(ctx, dir, io.LimitReader(plain, room+2*maxHeaders), archive.WithFilter(u.admit),
 		archive.WithConvertWhiteout(archive.OverlayConvertWhiteout), archive.WithParents(parents))
 	if err != nil {
@@ -80,15 +82,16 @@ func (u *unpacking) admit(header *tar.Header) (bool, error) {
 		return false, fmt.Errorf("a name in it is longer than %d bytes", maxPath)
 	} else if header.Name == ".." || strings.HasPrefix(header.Name, "../") {
 		return false, fmt.Errorf("%.200q is outside the image", header.Name)
+	} else if header.Size < 0 {
+		return false, fmt.Errorf("%.200q has a negative size", header.Name)
+	} else if err := u.payForParents(header); err != nil {
+		return false, err
 	}
 	u.headers += 512 + len(header.Name) + len(header.Linkname)
 	for key, value := range header.PAXRecords {
 		u.headers += len(key) + len(value)
 	}
 	u.bytes += min(header.Size, u.room)/block*block + block
-	for parent := filepath.Dir(header.Name); !u.seen[parent]; parent = filepath.Dir(parent) {
-		u.seen[parent], u.bytes, u.headers = true, u.bytes+block, u.headers+len(parent)
-	}
 	// The host's overlay would obey trusted.* attributes.
 	maps.DeleteFunc(header.PAXRecords, func(key, _ string) bool {
 		return !strings.HasPrefix(key, "SCHILY.xattr.user.") && key != "SCHILY.xattr.security.capability"
@@ -100,6 +103,21 @@ func (u *unpacking) admit(header *tar.Header) (bool, error) {
 		return false, fmt.Errorf("the image unpacks to more than the limit of %d MiB", u.MaxImageBytes>>20)
 	}
 	return header.Typeflag != tar.TypeChar && header.Typeflag != tar.TypeBlock, u.checkDisk(header.Size)
+}
+
+func (u *unpacking) payForParents(header *tar.Header) error {
+	name := filepath.Join("/", header.Name)
+	if header.Typeflag == tar.TypeSymlink || header.Typeflag == tar.TypeLink {
+		if u.links[name] = true; u.seen[name] {
+			return fmt.Errorf("%.200q is both a directory and a link", name)
+		}
+	}
+	for parent := filepath.Dir(name); !u.seen[parent]; parent = filepath.Dir(parent) {
+		if u.seen[parent], u.bytes, u.headers = true, u.bytes+block, u.headers+len(parent); u.links[parent] {
+			return fmt.Errorf("%.200q is both a directory and a link", parent)
+		}
+	}
+	return nil
 }
 
 func (u *unpacking) checkDisk(next int64) error {

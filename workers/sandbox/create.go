@@ -46,8 +46,10 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 
 	c := creation{Sandbox: r.handle(spec.Name, spec.Limits), runtime: r, spec: spec}
 	headroom, start := step{"add the memory headroom", c.addHeadroom}, step{"start the task", c.startTask}
-	boot := []step{headroom, start}
-	if spec.Restore.Memory != "" { // there is no cgroup before a restore, and the workload runs at once
+	boot := []step{headroom, start, {"read the guest's limits back", c.checkGuestLimits}}
+	// There is no cgroup before a restore, and the workload runs at once. It could keep the agent
+	// from answering, so that is not asked: its memory holds the limits that were checked before.
+	if spec.Restore.Memory != "" {
 		boot = []step{{"wait for the gateway", spec.AwaitGateway}, start, headroom}
 	}
 	for _, step := range slices.Concat([]step{
@@ -59,7 +61,6 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 		{"create the container", c.createContainer},
 		{"create the task", c.createTask},
 	}, boot, []step{
-		{"read the guest's limits back", c.checkGuestLimits},
 		// Last, because runsc lifts the CPU limit while the sandbox boots.
 		{"read the host's limits back", func(context.Context) error { return c.checkHostLimits() }},
 	}) {
@@ -125,7 +126,7 @@ func (c *creation) addHeadroom(context.Context) error {
 
 func (c *creation) startTask(ctx context.Context) error { return c.task.Start(ctx) }
 
-// checkGuestLimits can believe the agent, since no workload has run yet. Restored memory holds the limits that were checked then.
+// checkGuestLimits can believe the agent, since no workload has run yet.
 func (c *creation) checkGuestLimits(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -150,7 +151,7 @@ func (c *creation) checkGuestLimits(ctx context.Context) error {
 	for _, volume := range c.spec.Volumes {
 		want.DiskBytes += volume.SizeMiB << 20
 	}
-	if got != want && c.spec.Restore.Memory == "" {
+	if got != want {
 		return fmt.Errorf("the sandbox has the limits %+v, not %+v", got, want)
 	}
 	return nil
