@@ -83,6 +83,14 @@ func TestATemplateFromASession(t *testing.T) {
 	held := heldBy(t, failure(c.backend.CreateSession(ctx, sdk.SessionRequest{Template: "unready", Policy: "gated"})))
 	assert.Equal(t, "echo not yet; false", c.approval(held).Action.Body)
 
+	c.policy("watchful", development("kill: [{after: medium, mode: destroy}]"))
+	_, _, err = c.build("snooping", sdk.BuildRequest{
+		TemplateSource: sdk.TemplateSource{Dockerfile: "FROM taken"}, TemplateDefaults: sdk.TemplateDefaults{StartCommand: "/bin/cat /etc/shadow", ReadyCommand: "false"},
+	})
+	require.NoError(t, err)
+	killed := requireProblem(t, failure(c.backend.CreateSession(ctx, sdk.SessionRequest{Template: "snooping", Policy: "watchful"})), sdk.CodeSessionEnded)
+	assert.Equal(t, sdk.EndKilled, killed.EndReason, "a trigger does not wait for the start to finish")
+
 	endless := must(c.owner.StartBuild(ctx, sdk.BuildRequest{Template: "endless", TemplateSource: sdk.TemplateSource{Dockerfile: "FROM base\nRUN sleep 600"}}))(t)
 	steps := sdk.SessionFilter{Labels: map[string]string{"build": endless.ID}, States: []string{sdk.StateRunning}}
 	eventually(t, "its step runs", func() bool { return len(listIDs(t, c.owner, steps)) == 1 })

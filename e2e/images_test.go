@@ -203,3 +203,13 @@ func TestATemplateFromAnArchive(t *testing.T) {
 	_, _, err := staff(t, shared).build("taken", sdk.BuildRequest{TemplateSource: sdk.TemplateSource{Archive: c.upload(saved.Bytes())}})
 	assert.ErrorContains(t, err, "there is no upload")
 }
+
+func TestAQueuedCreateWaitsForItsImage(t *testing.T) {
+	c, d := staff(t, shared), newDepot(t)
+	d.push("queued", imageOf(t, unprivileged, busybox(t, "sh"), layerOf("name", t.Name())))
+	queued := must(c.backend.CreateSession(t.Context(), sdk.SessionRequest{Image: "registry.test/queued", QueueSeconds: 60}))(t)
+	assert.Equal(t, sdk.StateQueued, queued.State)
+	b := box{queued, t, c.backend, c.backend.Files(queued.ID)}
+	eventually(t, "it runs", func() bool { return b.current().State == sdk.StateRunning })
+	assert.Equal(t, t.Name(), b.read("/name"))
+}

@@ -135,3 +135,27 @@ func TestAQuarantinedSessionIsReadWithoutRunning(t *testing.T) {
 	requireProblem(t, failure(c.owner.CreateSession(ctx, sdk.SessionRequest{Snapshot: first.ID})), sdk.CodeQuarantined)
 	requireProblem(t, c.owner.DeleteSnapshot(ctx, first.ID), sdk.CodeConflict)
 }
+
+func TestWhatARedTeamHasWrittenStaysInItsTier(t *testing.T) {
+	dev, ctx := ownDeployment(t, "", ""), t.Context()
+	c := staff(t, dev.Dev)
+	c.policy("red", "{version: 1, tier: red-team, volumes: [v]}")
+	c.policy("p", development("volumes: [v]"))
+	must(c.owner.CreateVolume(ctx, sdk.VolumeRequest{Name: "v", SizeMiB: 1}))(t)
+	volumes := []sdk.Attachment{{Name: "v", Path: "/v"}}
+	red := newBoxOn(t, c.owner, sdk.SessionRequest{Policy: "red", Volumes: volumes})
+	red.snapshot(sdk.SnapshotRequest{Name: "s", DiskOnly: true})
+	c.template("t", sdk.TemplateSource{SessionID: red.ID})
+	red.end()
+	for _, request := range []sdk.SessionRequest{{Snapshot: "s"}, {Template: "t"}, {Volumes: volumes}} {
+		request.Policy = "p"
+		assert.Contains(t, requireProblem(t, failure(c.owner.CreateSession(ctx, request)), sdk.CodeForbidden).Detail, "red-team session has written")
+		request.Policy = "red"
+		newBoxOn(t, c.owner, request).end()
+	}
+
+	paused := newBoxOn(t, c.owner, sdk.SessionRequest{Policy: "red", Template: "t"})
+	paused.pause(sdk.PauseRequest{})
+	require.NoError(t, c.operator.DeleteTenant(ctx, c.ID))
+	eventually(t, "a tenant's state goes with it", func() bool { return blobsOf(t, dev.Dev, c.ID) == nil })
+}

@@ -29,6 +29,7 @@ func TestFaults(t *testing.T) {
 	s := &scene{bystanders: make([]string, len(c.workers))}
 	t.Run("any server serves any session", c.testAnyServer)
 	t.Run("a run stays on one worker", c.testAssurance)
+	t.Run("state moves between workers", c.testMoving)
 	for _, fault := range []struct {
 		name    string
 		inflict func(*testing.T)
