@@ -5,9 +5,13 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -71,4 +75,30 @@ func TestShippedBrowser(t *testing.T) {
 	}
 	assert.NotContains(t, strings.Join(internet.saw(), "\n"), "pay.test")
 	assert.Contains(t, string(must(json.Marshal(b.records(wire.RecordRequest)))(t)), "pay.test", "the refusal is on the record")
+}
+
+func TestShippedBaseCanChangeUnderAPausedSession(t *testing.T) {
+	dev := ownDeployment(t, "", "")
+	b := newBoxOn(t, dev.Client, sdk.SessionRequest{})
+	b.remember("older")
+	b.pause(sdk.PauseRequest{})
+	archive := filepath.Join(dev.Dir, "runtime", "base.oci.tar")
+	built := must(os.Readlink(archive))(t)
+	eventually(t, "the server has a copy", func() bool {
+		copies := blobsOf(t, dev.Dev, "bas_*")
+		return len(copies) == 1 && must(os.Stat(copies[0]))(t).Size() == must(os.Stat(built))(t).Size()
+	})
+	require.NoError(t, dev.Stop(syscall.SIGTERM))
+
+	require.NoError(t, errors.Join(os.Remove(archive), os.RemoveAll(filepath.Join(dev.Layout().Data, "layers"))))
+	t.Cleanup(func() { require.NoError(t, errors.Join(os.Remove(archive), os.Symlink(built, archive))) })
+	rewrite := exec.Command("sh", "-ec", `tar xf "$1"; old=$(grep -o 'sha256:[0-9a-f]*' index.json | cut -c8-); echo >>blobs/sha256/$old
+		new=$(sha256sum blobs/sha256/$old | cut -c-64); mv blobs/sha256/$old blobs/sha256/$new; sed -i s/$old/$new/ index.json; tar cf "$2" *`, "sh", built, archive)
+	rewrite.Dir = t.TempDir()
+	require.Zero(t, finish(t, rewrite).status)
+	require.NoError(t, dev.Start())
+
+	assert.NotEqual(t, b.Image, newBoxOn(t, dev.Client, sdk.SessionRequest{}).Image)
+	assert.Equal(t, b.Image, b.resume().Image)
+	assert.Equal(t, "older", b.recall())
 }

@@ -94,7 +94,7 @@ func (s *Service) copyBase(ctx context.Context, workerID, digest string) error {
 		return err
 	}
 	defer body.Close()
-	file, err := s.Scratch.Keep(io.LimitReader(body, s.MaxImageBytes))
+	file, err := s.Scratch.Keep(io.LimitReader(body, oci.MaxBase))
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ import (
 const (
 	// MaxLayers is what the options of one overlay mount have room for.
 	MaxLayers = 100
+	// MaxBase bounds a base image, which is the operator's, so that the limit on tenants' images leaves it out.
+	MaxBase = 64 << 30
 	// MaxDocument bounds a manifest or a configuration.
 	MaxDocument = 4 << 20
 	maxConfig   = 128 << 10

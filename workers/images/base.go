@@ -15,11 +15,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-const (
-	baseScope = "base"
-	// A base image is the operator's, so the limit on tenants' images leaves it out.
-	maxBaseBytes = 64 << 30
-)
+const baseScope = "base"
 
 // notePath describes a base image, so that after an upgrade its layers can be used without its archive.
 func (s *Store) notePath(digest string) string {
@@ -37,7 +33,7 @@ func (s *Store) withBase(ctx context.Context, digest string, use func(*oci.Archi
 			return fmt.Errorf("it rests on the base image %s, which this worker lacks: %w", digest, failed)
 		}
 		defer body.Close()
-		file, err = scratch.Dir(s.Dir).Keep(io.LimitReader(body, maxBaseBytes))
+		file, err = scratch.Dir(s.Dir).Keep(io.LimitReader(body, oci.MaxBase))
 	}
 	if err != nil {
 		return err

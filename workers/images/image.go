@@ -62,7 +62,7 @@ func (i *Image) add(ctx context.Context, tenantID, scope string, layer wire.Imag
 	i.Layers = append(i.Layers, key)
 	room := i.store.MaxImageBytes - i.bytes
 	if scope == baseScope {
-		room = maxBaseBytes
+		room = oci.MaxBase
 	}
 	bytes, err := i.store.ensure(ctx, tenantID, key, func(dir string) (int64, error) {
 		content, err := open(layer)
