@@ -183,9 +183,13 @@ func (a *app) holdCommand() *cobra.Command {
 
 // removeCommand is an rm that takes a person.
 func (a *app) removeCommand(what, short string, remove func(*sdk.Client, context.Context, string) error) *cobra.Command {
+	return a.removeAs(asPerson, what, short, remove)
+}
+
+func (a *app) removeAs(as caller, what, short string, remove func(*sdk.Client, context.Context, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: "rm " + what + "...", Short: short, Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
+		RunE: a.calling(as, func(ctx context.Context, client *sdk.Client, args []string) error {
 			return a.removeEach(ctx, args, func(ctx context.Context, id string) error { return remove(client, ctx, id) })
 		}),
 	}

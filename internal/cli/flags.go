@@ -29,6 +29,19 @@ func (p pairs) Set(pair string) error {
 func (pairs) String() string { return "" }
 func (pairs) Type() string   { return "NAME=VALUE" }
 
+// filled is a string flag that refuses "", so that an unset shell variable does not choose the default.
+type filled struct{ value *string }
+
+func (f filled) Set(text string) error {
+	if *f.value = text; text == "" {
+		return errors.New("it is empty")
+	}
+	return nil
+}
+
+func (f filled) String() string { return *f.value }
+func (filled) Type() string     { return "string" }
+
 // seconds is a duration flag for the API's whole seconds.
 type seconds struct{ value *int64 }
 

@@ -156,7 +156,7 @@ func (a *app) repinCommand() *cobra.Command {
 func policyFlags(flags *pflag.FlagSet, request *sdk.SessionRequest) {
 	flags.Func("policy", "a policy's `file`, or the name of a stored one (default the task's, or no egress)", func(value string) error {
 		info, err := os.Stat(value)
-		if (err != nil || info.IsDir()) && !strings.Contains(value, "/") && !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(value)) {
+		if (err != nil || info.IsDir()) && !namesPolicyFile(value) {
 			request.Policy = value
 			return nil
 		}
@@ -164,12 +164,16 @@ func policyFlags(flags *pflag.FlagSet, request *sdk.SessionRequest) {
 		request.PolicyDocument = string(source)
 		return err
 	})
-	flags.StringSliceVar(&request.Allow, "allow", nil, "allow a `preset` such as pip, or all HTTPS to a host (repeatable)")
+	flags.StringSliceVar(&request.Allow, "allow", nil, "allow a `preset` such as pip, all HTTPS to a host, port:NUMBER or volume:NAME (repeatable)")
 	flags.Func("narrow", "a `file` that limits this session further", func(value string) error {
 		source, err := readDocument(value, policy.ParseLimit)
 		request.Narrow = string(source)
 		return err
 	})
+}
+
+func namesPolicyFile(value string) bool {
+	return strings.Contains(value, "/") || slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(value))
 }
 
 func noteAuditMode(session *sdk.Session) {

@@ -17,6 +17,7 @@ func quotaFlags(flags *pflag.FlagSet, quota *sdk.Quota) {
 	flags.Var(bound[int64]{&quota.MaxMemoryMiB}, "max-memory-mib", "memory of all sessions at once")
 	flags.Var(bound[int64]{&quota.MaxDiskMiB}, "max-disk-mib", "disk of all sessions at once")
 	flags.Var(bound[int64]{&quota.MaxStoredBytes}, "max-stored-bytes", "commands and their output, while they are kept")
+	flags.Var(bound[int64]{&quota.MaxStateBytes}, "max-state-bytes", "snapshots, paused sessions, volumes, built images and uploads")
 	flags.Var(bound[int64]{&quota.MaxSessionSeconds}, "max-session-seconds", "one session's whole life")
 	flags.Var(bound[int64]{&quota.CreatesPerMinute}, "creates-per-minute", "new sessions")
 	flags.Var(bound[int64]{&quota.RequestsPerMinute}, "requests-per-minute", "calls of the API")
@@ -41,7 +42,7 @@ func (a *app) quotaCommand() *cobra.Command {
 		Use: "ls", Short: "List quotas, as used/bound", Args: cobra.NoArgs,
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			return printTable(a, client.ListQuotas(ctx),
-				"SCOPE\tSUBJECT\tSESSIONS\tCPUS\tMEMORY MIB\tDISK MIB\tSTORED BYTES\tSESSION SECONDS\tCREATES/MIN\tREQUESTS/MIN", quotaRow)
+				"SCOPE\tSUBJECT\tSESSIONS\tCPUS\tMEMORY MIB\tDISK MIB\tSTORED BYTES\tSTATE BYTES\tSESSION SECONDS\tCREATES/MIN\tREQUESTS/MIN", quotaRow)
 		}),
 	}
 	var request sdk.QuotaRequest
@@ -67,6 +68,6 @@ func quotaRow(status sdk.QuotaStatus) []any {
 	return []any{
 		status.Scope, status.Subject, of(used.Sessions, quota.MaxSessions), of(used.CPUs, quota.MaxCPUs),
 		of(used.MemoryMiB, quota.MaxMemoryMiB), of(used.DiskMiB, quota.MaxDiskMiB), of(used.StoredBytes, quota.MaxStoredBytes),
-		quota.MaxSessionSeconds, quota.CreatesPerMinute, quota.RequestsPerMinute,
+		of(used.StateBytes, quota.MaxStateBytes), quota.MaxSessionSeconds, quota.CreatesPerMinute, quota.RequestsPerMinute,
 	}
 }

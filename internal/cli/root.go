@@ -99,7 +99,8 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 	}
 	section("Sandboxes", a.runCommand(), a.sessionCommand(), a.execCommand(), a.shellCommand(),
-		a.copyCommand(), a.processCommand(), a.fileCommand())
+		a.copyCommand(), a.processCommand(), a.fileCommand(), a.portForwardCommand(), a.linkCommand())
+	section("Templates and state", a.templateCommand(), a.snapshotCommand(), a.volumeCommand())
 	section("Egress", a.policyCommand(), a.secretCommand(), a.applyCommand())
 	section("Oversight", a.approvalsCommand(), a.killCommand(), a.assureCommand())
 	section("Evidence", a.logsCommand(), a.replayCommand(), a.evidenceCommand(), a.findingCommand(), a.artifactCommand(), a.webhookCommand())
@@ -154,15 +155,4 @@ func (a *app) removeEach(ctx context.Context, ids []string, remove func(context.
 		}
 	}
 	return errors.Join(failures, a.print(deleted, deleted.IDs...))
-}
-
-// completeSessions offers the running sessions as a command's first argument.
-func (a *app) completeSessions(cmd *cobra.Command, args []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
-	if client, err := a.client(asAnyone); err == nil && len(args) == 0 {
-		running, _ := sdk.Collect(client.ListSessions(cmd.Context(), sdk.SessionFilter{States: []string{sdk.StateRunning}}))
-		for _, session := range running {
-			ids = append(ids, session.ID)
-		}
-	}
-	return ids, cobra.ShellCompDirectiveNoFileComp
 }

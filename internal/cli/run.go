@@ -43,7 +43,9 @@ func (a *app) runCommand() *cobra.Command {
 		}),
 	}
 	flags.register(cmd.Flags())
-	sessionFlags(cmd.Flags(), &flags.session)
+	a.sessionFlags(cmd, &flags.session)
+	cmd.Flags().Lookup("user").Usage = "the account to run as (default the image's)"
+	cmd.Flags().Lookup("on-idle").Usage = "end or pause the session, should this program be killed (default end)"
 	cmd.Flags().StringArrayVar(&flags.inputs, "in", nil, "copy this file or directory in first (repeatable)")
 	cmd.Flags().StringArrayVar(&flags.outputs, "out", nil, "copy this file or directory out afterwards (repeatable)")
 	return cmd
@@ -95,6 +97,9 @@ func (a *app) run(ctx context.Context, client *sdk.Client, flags runFlags, argv 
 func (f runFlags) createSession(ctx context.Context, client *sdk.Client) (*sdk.Session, error) {
 	f.session.TimeoutSeconds = sdk.Seconds(cmp.Or(f.timeout, runTimeout) + transferTime)
 	f.session.IdleTimeoutSeconds = sdk.Seconds(runIdleTimeout)
+	if f.session.Snapshot == "" { // whose processes keep the account that they have
+		f.session.User = f.User
+	}
 	session, err := client.CreateSession(ctx, f.session)
 	// Beyond the command's own timeout the length was our choice, so a shorter one will do.
 	if problem, refused := errors.AsType[*sdk.Problem](err); refused && problem.Quota != nil &&

@@ -8,16 +8,21 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
-func sessionFlags(flags *pflag.FlagSet, request *sdk.SessionRequest) {
+func (a *app) sessionFlags(cmd *cobra.Command, request *sdk.SessionRequest) {
+	flags := cmd.Flags()
 	flags.StringVar(&request.TaskID, "task", "", "the task to join (default a new one that ends with the session)")
 	flags.StringVar(&request.Purpose, "purpose", "", "what the new task is for")
 	flags.StringVar(&request.Customer, "customer", "", "the customer that the new task is for")
 	flags.StringVar(&request.Template, "template", "", "the template to start from (default base)")
+	flags.Var(filled{&request.Image}, "image", "start from a registry's image, by tag or digest")
+	flags.Var(filled{&request.RegistrySecret}, "registry-secret", "the `secret` that holds user:password, for --image")
+	flags.Var(filled{&request.Snapshot}, "snapshot", "start from the snapshot with this `name` or ID")
+	flags.VarP(attachments{&request.Volumes}, "volume", "v", "attach a volume that the policy allows (repeatable)")
+	flags.StringVar(&request.OnIdle, "on-idle", "", "end, or pause until it is next used (default end)")
 	policyFlags(flags, request)
 	flags.Float64Var(&request.CPUs, "cpus", 0, "CPUs (default 1)")
 	flags.Int64Var(&request.MemoryMiB, "memory", 0, "memory in MiB (default 512)")
@@ -31,6 +36,10 @@ func sessionFlags(flags *pflag.FlagSet, request *sdk.SessionRequest) {
 	flags.StringArrayVar(&request.Sandbox.Writable, "writable", nil, "make only this directory writable (repeatable)")
 	flags.VarP(pairs{&request.Env}, "env", "e", "set a variable (repeatable)")
 	flags.VarP(pairs{&request.Labels}, "label", "l", "add a label (repeatable)")
+	completeFlags(cmd, map[string]cobra.CompletionFunc{
+		"template": a.templateNames(), "snapshot": a.snapshotNames(),
+		"on-idle": cobra.FixedCompletions([]string{sdk.OnIdleEnd, sdk.OnIdlePause}, cobra.ShellCompDirectiveNoFileComp),
+	})
 }
 
 func (a *app) sessionCommand() *cobra.Command {
@@ -55,7 +64,8 @@ func (a *app) sessionCommand() *cobra.Command {
 			return a.print(session, "expires "+cell(session.ExpiresAt))
 		}),
 	}
-	return group("session", "Create, list and end sessions", a.sessionNew(), a.sessionList(), a.sessionMetrics(), show, extend, a.narrowCommand(), a.sessionRemove())
+	return group("session", "Create, list, pause, fork and end sessions", a.sessionNew(), a.sessionList(), a.sessionMetrics(), show, extend, a.narrowCommand(),
+		a.sessionPause(), a.sessionResume(), a.sessionRollback(), a.sessionFork(), a.sessionSave(), a.sessionRemove())
 }
 
 func (a *app) sessionNew() *cobra.Command {
@@ -72,13 +82,15 @@ func (a *app) sessionNew() *cobra.Command {
 				return err
 			}
 			noteAuditMode(session)
+			noteLostProcesses(session)
 			return a.print(session, session.ID)
 		}),
 	}
-	sessionFlags(cmd.Flags(), &request)
+	a.sessionFlags(cmd, &request)
+	cmd.Flags().StringVarP(&request.User, "user", "u", "", "the account that runs commands (default the image's)")
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "with --queue, return while the session is still queued")
 	cmd.Flags().Var(seconds{&request.TimeoutSeconds}, "timeout", "end the session after this long (default 15m)")
-	cmd.Flags().Var(seconds{&request.IdleTimeoutSeconds}, "idle-timeout", "end the session after this long unused")
+	cmd.Flags().Var(seconds{&request.IdleTimeoutSeconds}, "idle-timeout", "end or pause the session after this long unused")
 	return cmd
 }
 
@@ -108,7 +120,11 @@ func (a *app) sessionList() *cobra.Command {
 			}
 			return printTable(a, client.ListSessions(ctx, filter), "ID\tSTATE\tTEMPLATE\tPOLICY\tCREATED\tENDS\tLABELS", func(s sdk.Session) []any {
 				policy := s.Policy + map[bool]string{true: " (AUDIT MODE)"}[s.AuditMode]
-				return []any{s.ID, strings.TrimSuffix(s.State+": "+s.EndReason, ": "), s.Template, policy, s.CreatedAt, cmp.Or(s.EndedAt, &s.ExpiresAt), s.Labels}
+				state := strings.TrimSuffix(s.State+": "+s.EndReason, ": ")
+				if s.State == sdk.StatePaused && s.Wakes {
+					state += ": wakes"
+				}
+				return []any{s.ID, state, cmp.Or(s.Template, shortDigest(s.Image)), policy, s.CreatedAt, cmp.Or(s.EndedAt, &s.ExpiresAt), s.Labels}
 			})
 		}),
 	}
