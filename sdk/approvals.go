@@ -189,8 +189,7 @@ func (c *Client) Ask(ctx context.Context, sessionID string, ask Ask) (*Approval,
 func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	for {
 		body, err := c.try(ctx, r)
-		held, ok := errors.AsType[*Problem](err)
-		if !ok || held.Code != CodeApprovalRequired || c.OnHold == nil {
+		if !HasCode(err, CodeApprovalRequired) || c.OnHold == nil {
 			return body, err
 		}
 		if _, streamed := r.body.(io.Reader); streamed {
@@ -200,10 +199,18 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 				return nil, err
 			}
 		}
-		c.OnHold(held)
-		// The call is made again whatever the decision, and so gets the server's own word for it.
-		if _, err := c.AwaitDecision(ctx, held.ApprovalID); err != nil {
+		if err := c.awaitHold(ctx, err); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// awaitHold returns nil if a call that failed is to be made again. That is so whatever
+// the decision, and the call then gets the server's own word for it.
+func (c *Client) awaitHold(ctx context.Context, err error) error {
+	if held, ok := errors.AsType[*Problem](err); ok && held.Code == CodeApprovalRequired && c.OnHold != nil {
+		c.OnHold(held)
+		_, err = c.AwaitDecision(ctx, held.ApprovalID)
+	}
+	return err
 }

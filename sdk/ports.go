@@ -62,11 +62,14 @@ type PortConn = duplex.Conn
 
 // DialPort connects to a port that the session's policy allows, for as long as ctx lasts.
 func (c *Client) DialPort(ctx context.Context, sessionID string, port uint16) (PortConn, error) {
-	socket, err := c.dialSocket(ctx, route("/sessions/%s/tunnel", sessionID)+"?port="+strconv.Itoa(int(port)))
-	if err != nil {
-		return nil, err
+	for {
+		socket, err := c.dialSocket(ctx, route("/sessions/%s/tunnel", sessionID)+"?port="+strconv.Itoa(int(port)))
+		if err == nil {
+			return duplex.OverSocket(ctx, socket), nil
+		} else if err := c.awaitHold(ctx, err); err != nil {
+			return nil, err
+		}
 	}
-	return duplex.OverSocket(ctx, socket), nil
 }
 
 func (c *Client) dialSocket(ctx context.Context, target string) (*websocket.Conn, error) {

@@ -112,7 +112,7 @@ func carry(ctx context.Context, client *sdk.Client, sessionID string, port uint1
 	defer local.Close()
 	defer context.AfterFunc(ctx, func() { _ = local.Close() })()
 	_ = local.SetLinger(0)
-	remote, err := dialApproved(ctx, client, sessionID, port)
+	remote, err := client.DialPort(ctx, sessionID, port)
 	refusal, refused := errors.AsType[*sdk.Problem](err)
 	switch {
 	case err == nil:
@@ -123,21 +123,6 @@ func carry(ctx context.Context, client *sdk.Client, sessionID string, port uint1
 		note("port %d: %v", port, err)
 	}
 	return nil
-}
-
-// dialApproved waits for a person where a gate holds the connection, as the client's other calls do.
-func dialApproved(ctx context.Context, client *sdk.Client, sessionID string, port uint16) (sdk.PortConn, error) {
-	for {
-		conn, err := client.DialPort(ctx, sessionID, port)
-		held, ok := errors.AsType[*sdk.Problem](err)
-		if !ok || held.Code != sdk.CodeApprovalRequired {
-			return conn, err
-		}
-		client.OnHold(held)
-		if _, err := client.AwaitDecision(ctx, held.ApprovalID); err != nil {
-			return nil, err
-		}
-	}
 }
 
 // resetUnlessEnded keeps an answer that broke off from looking whole. Its linger starts at 0.
