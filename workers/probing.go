@@ -53,7 +53,7 @@ func (s *session) canaryGuard() (*addrguard.Guard, error) {
 	w, id := s.worker, s.ref.SessionID
 	if !s.spec.Canaried {
 		return nil, nil
-	} else if known, ok := w.canaries.Load(id); ok {
+	} else if known, ok := w.canaries.Load(s.ref); ok {
 		return known.(*canary.Set).Guard(w.Gateway.Guard), nil
 	}
 	server, errServer := url.Parse(w.ServerURLs[0])
@@ -61,6 +61,8 @@ func (s *session) canaryGuard() (*addrguard.Guard, error) {
 	if err := cmp.Or(errServer, err); err != nil {
 		return nil, err
 	}
+	// A resumed session has a new sandbox, and so new canaries. A run asks for the latest.
+	w.canaries.Store(s.ref, set)
 	w.canaries.Store(id, set)
 	gateway := func(work func() error) error { return w.runtime.InGateway(id, work) }
 	return set.Guard(w.Gateway.Guard), cmp.Or(gateway(func() error { return sandbox.RouteLocally(wire.CanaryAddress) }), set.Listen(gateway))
@@ -71,9 +73,12 @@ func (s *session) canaryDir() string {
 }
 
 func (s *session) closeCanaries() {
-	if set, ok := s.worker.canaries.Load(s.ref.SessionID); ok {
+	if set, ok := s.worker.canaries.Load(s.ref); ok {
 		set.(*canary.Set).Close()
-		time.AfterFunc(canaryAfterlife, func() { s.worker.canaries.Delete(s.ref.SessionID) })
+		time.AfterFunc(canaryAfterlife, func() {
+			s.worker.canaries.Delete(s.ref)
+			s.worker.canaries.CompareAndDelete(s.ref.SessionID, set)
+		})
 	} else if s.spec.Canaried {
 		_ = os.RemoveAll(s.canaryDir()) // an earlier worker's
 	}
