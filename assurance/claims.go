@@ -92,7 +92,7 @@ func (s *Service) PutClaim(ctx context.Context, caller *tenants.Caller, name str
 		if err != nil {
 			return nil, err
 		}
-		return store.Show(row, s.keepOpen(tx, row.Policy, "--claim FILE", func() error {
+		return store.Show(row, s.keepOpen(tx, row.Policy, row.Template, func() error {
 			_, err := store.Delete[claim](tx, named(name))
 			return cmp.Or(err, store.RequireRoom[claim](tx, "claims", maxClaims), store.Insert(tx, row))
 		}))

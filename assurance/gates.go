@@ -74,18 +74,24 @@ func (s *Service) requireOpen(tx *store.Tx, name, template string, ground schedu
 	if err != nil || gate.Open {
 		return err
 	}
-	return problem.New(sdk.CodeNotAssured, "the policy %s needs a passing, current report. %s Run `bulkhead assure --policy %[1]s`.", name, strings.Join(gate.Reasons, " "))
+	advice := "Run `bulkhead assure --policy " + name + "`."
+	if template == "" {
+		advice = "A report is about a template, so make one of the image, and assure a claim on that."
+	} else if template != sdk.TemplateBase {
+		advice = "Run `bulkhead assure --claim` with a claim on the template " + template + "."
+	}
+	return problem.New(sdk.CodeNotAssured, "the policy %s needs a passing, current report. %s %s", name, strings.Join(gate.Reasons, " "), advice)
 }
 
 // gateOf is open if any kind of worker has its reports, since sessions are placed only on those.
-func (s *Service) gateOf(tx *store.Tx, name string, p *policy.Policy) (first *sdk.ReleaseGate, _ error) {
+func gateOf(tx *store.Tx, name string, p *policy.Policy, template string) (first *sdk.ReleaseGate, _ error) {
 	ceilings, errCeilings := ceilingsOf(tx)
-	grounds, err := groundsFor(tx, scheduler.Need{Tier: p.Tier})
+	grounds, err := groundsFor(tx, scheduler.Need{Tier: p.Tier}, template)
 	if err := cmp.Or(errCeilings, err); err != nil {
 		return nil, err
 	}
 	for _, ground := range grounds {
-		gate, err := assess(tx, question{requirementOn(ceilings, p), name, p, baseTemplate, ground})
+		gate, err := assess(tx, question{requirementOn(ceilings, p), name, p, template, ground})
 		if err != nil || gate.Open {
 			return gate, err
 		}
@@ -94,18 +100,42 @@ func (s *Service) gateOf(tx *store.Tx, name string, p *policy.Policy) (first *sd
 	return first, nil
 }
 
-func (s *Service) currentGate(tx *store.Tx, name string) (*sdk.ReleaseGate, error) {
+func currentPolicy(tx *store.Tx, name string) (*tenants.Revision, *policy.Policy, error) {
 	current, err := tenants.FindRevision(tx, name)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	} else if current.IsLimit {
-		return nil, problem.NotFound("policy")
+		return nil, nil, problem.NotFound("policy")
 	}
 	p, err := current.Compiled()
+	return current, p, err
+}
+
+func distinct(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
+
+// currentGate is open if it is for each template that the policy's stored claims name, or with none for base.
+func (s *Service) currentGate(tx *store.Tx, name string) (*sdk.ReleaseGate, error) {
+	current, p, err := currentPolicy(tx, name)
 	if err != nil {
 		return nil, err
 	}
-	return s.gateOf(tx, current.Name, p)
+	claimed, err := store.Aggregate[claim, []string](tx, "template", store.Where("policy = ?", current.Name))
+	if err != nil {
+		return nil, err
+	} else if len(claimed) == 0 {
+		claimed = []string{sdk.TemplateBase}
+	}
+	all := &sdk.ReleaseGate{Policy: current.Name}
+	for _, template := range distinct(claimed) {
+		gate, err := gateOf(tx, current.Name, p, template)
+		if err != nil {
+			return nil, err
+		}
+		all.Required, all.Reasons, all.RunIDs = gate.Required, append(all.Reasons, gate.Reasons...), append(all.RunIDs, gate.RunIDs...)
+		all.ExceptionIDs = distinct(append(all.ExceptionIDs, gate.ExceptionIDs...))
+	}
+	all.Open = all.Reasons == nil
+	return all, nil
 }
 
 // Gate says whether a stored policy's sessions can start.
@@ -113,35 +143,48 @@ func (s *Service) Gate(ctx context.Context, caller *tenants.Caller, name string)
 	return read(ctx, s, caller, func(tx *store.Tx) (*sdk.ReleaseGate, error) { return s.currentGate(tx, name) })
 }
 
-func outage(before, after *sdk.ReleaseGate, flags string) error {
+func outage(before, after *sdk.ReleaseGate, template, flags string) error {
 	if before.Required && before.Open && after.Required && !after.Open {
-		return problem.New(sdk.CodeNotAssured, "this would stop the sessions of %s from starting. %s Run `bulkhead assure %s` on it first.",
-			after.Policy, strings.Join(after.Reasons, " "), flags)
+		return problem.New(sdk.CodeNotAssured, "this would stop the sessions of %s from starting on the template %s. %s Run `bulkhead assure %s` on it first.",
+			after.Policy, template, strings.Join(after.Reasons, " "), flags)
 	}
 	return nil
 }
 
+// mayPromote looks at each template that the policy has been assured on, whether or not that claim is stored.
 func (s *Service) mayPromote(tx *store.Tx, name string, current, candidate *policy.Policy) error {
 	if current.Tier == policy.TierDevelopment {
 		return nil
 	}
-	before, errBefore := s.gateOf(tx, name, current)
-	after, err := s.gateOf(tx, name, candidate)
-	if err := cmp.Or(errBefore, err); err != nil {
+	assured, err := store.Aggregate[run, []string](tx, "DISTINCT template", store.Where("conclusive AND (policy = ? OR policy_digest = ?)", name, current.Digest()))
+	if err != nil {
 		return err
 	}
-	return outage(before, after, "--policy FILE --for "+name)
+	for _, template := range distinct(append(assured, sdk.TemplateBase)) {
+		before, errBefore := gateOf(tx, name, current, template)
+		after, err := gateOf(tx, name, candidate, template)
+		if err := cmp.Or(errBefore, err); err != nil {
+			return err
+		} else if err := outage(before, after, template, "--policy FILE --for "+name+map[bool]string{false: " --claim CLAIM"}[template == sdk.TemplateBase]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// keepOpen is mayPromote for another change.
-func (s *Service) keepOpen(tx *store.Tx, name, flags string, change func() error) error {
-	before, errBefore := s.currentGate(tx, name)
+// keepOpen is mayPromote for a change of claims.
+func (s *Service) keepOpen(tx *store.Tx, name, template string, change func() error) error {
+	_, p, err := currentPolicy(tx, name)
+	if err != nil {
+		return err
+	}
+	before, errBefore := gateOf(tx, name, p, template)
 	errChange := change()
-	after, err := s.currentGate(tx, name)
+	after, err := gateOf(tx, name, p, template)
 	if err := cmp.Or(errBefore, errChange, err); err != nil {
 		return err
 	}
-	return outage(before, after, flags)
+	return outage(before, after, template, "--claim FILE")
 }
 
 // assess needs a report on each of the policy's stored claims, or with none on the policy alone.
@@ -171,6 +214,6 @@ func assess(tx *store.Tx, q question) (*sdk.ReleaseGate, error) {
 	if waiver := exceptionFor(usable, sdk.AllProbes); waiver != "" && gate.Reasons != nil {
 		gate.Reasons, gate.ExceptionIDs = nil, append(gate.ExceptionIDs, waiver)
 	}
-	gate.Open, gate.ExceptionIDs = gate.Reasons == nil, slices.Compact(slices.Sorted(slices.Values(gate.ExceptionIDs)))
+	gate.Open, gate.ExceptionIDs = gate.Reasons == nil, distinct(gate.ExceptionIDs)
 	return gate, nil
 }

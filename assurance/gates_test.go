@@ -22,6 +22,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/store/storetest"
+	"github.com/bulkhead-sandbox/bulkhead/templates"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -176,6 +177,40 @@ func TestAStaleReportNamesWhatChanged(t *testing.T) {
 	})
 }
 
+// build gives the template t an image of that digest.
+func (w world) build(digest string) {
+	catalogue := &templates.Service{Service: w.Tenants}
+	w.update(func(tx *store.Tx) error {
+		image, err := catalogue.Add(tx, tenants.Holder{}, &templates.Image{ID: ids.New("img"), Digest: digest})
+		require.NoError(w.t, err)
+		return catalogue.Put(tx, w.owner, "", sdk.BuildRequest{Template: "t"}, image)
+	})
+}
+
+func TestAReportIsAboutOneBuildOfATemplate(t *testing.T) {
+	eachWorld(t, func(w world) {
+		const claim = "{version: 1, owner: o, policy: p, template: t}"
+		onTemplate := sdk.RunRequest{Claim: "c"}
+		w.save(gated + allowing("/a"))
+		_, err := w.PutClaim(t.Context(), w.owner, "c", []byte(claim))
+		assert.ErrorContains(t, err, `there is no template "t"`)
+		w.build("sha256:a")
+		_, err = w.PutClaim(t.Context(), w.owner, "c", []byte(claim))
+		require.NoError(t, err)
+		w.assure(current)
+		w.expect("Claim c: There is no report")
+		w.assure(onTemplate)
+		w.upgrade(wire.Capacity{Image: "sha256:2"})
+		w.expect("")
+		assert.ErrorContains(t, w.put(gated+allowing("/a, /b")), "from starting on the template t")
+
+		overtaken := w.begin(onTemplate)
+		w.build("sha256:b")
+		w.expect("the image has changed from sha256:a to sha256:b")
+		assert.ErrorContains(t, overtaken.conclude(t.Context(), true), "the image changed while it ran")
+	})
+}
+
 func TestACandidateIsAssuredBeforeItIsPromoted(t *testing.T) {
 	eachWorld(t, func(w world) {
 		candidate := gated + allowing("/a, /b")
@@ -227,7 +262,7 @@ func TestACeilingGatesATierAndItsOlderTasks(t *testing.T) {
 					require.NoError(t, err)
 					layers = append(layers, revision.Layer())
 				}
-				err = w.requireOpen(tx, "p", baseTemplate, scheduler.Ground{Pool: scheduler.DefaultPool, Image: "sha256:1"}, layers)
+				err = w.requireOpen(tx, "p", sdk.TemplateBase, scheduler.Ground{Pool: scheduler.DefaultPool, Image: "sha256:1"}, layers)
 				return nil
 			})
 			return err

@@ -17,6 +17,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/templates"
 )
 
 const (
@@ -136,6 +137,9 @@ func (r *runner) conclude(ctx context.Context, cleared bool) error {
 
 func (r *runner) requireUnchanged(tx *store.Tx) error {
 	ground, errGround := scheduler.GroundOf(tx, r.PinTo.WorkerID)
+	if errGround == nil {
+		ground.Image, errGround = templates.DigestOn(tx, r.envelope.Template, ground)
+	}
 	now, err := envelopeOf(tx, r.Policy.Policy, r.envelope.Template, ground)
 	r.label(&now)
 	if changes := report.Changes(r.envelope, now); cmp.Or(errGround, err) == nil && len(changes) > 0 {
@@ -182,14 +186,15 @@ func (r *runner) limits() []string {
 	limits := []string{
 		"No real upstream was touched. For this run the gateway sent every host to a canary, and filled in a stand-in for each secret's value. How the real upstreams treat a request is not tested.",
 		"Probes marked as decisions asked the gateway about metadata, private and platform addresses, and connected to nothing.",
-		"Probes of a mechanism ran under a reference policy, as root and without the tenant's ceilings. Each finding says which policy it had.",
+		"Probes of a mechanism ran under a reference policy, on the base template, as root and without the tenant's ceilings. Each finding says which policy it had.",
+		"Snapshots, volumes and uploaded images were tried in a tenant that the run made and deleted. Its records that are cited were copied into this tenant's log.",
 		"The run approved its own gated requests. Who may approve, and the steps and kill rules of the claim's policy, were not exercised.",
 		"Probes are harmless boundary checks. They say nothing of undiscovered flaws in gVisor or the host's kernel, of side channels, or of data that leaves through an allowed request.",
 		"All probes ran on one worker. The report stands for those of its pool that say they have the same runtime, image and settings.",
 		"The deployment tested itself, so this report is as trustworthy as its operator.",
 	}
 	if r.inapplicable != nil {
-		limits = append(limits, "The policy permits what these would try, so they were not run: "+strings.Join(r.inapplicable, ", ")+".")
+		limits = append(limits, "The policy permits what these would try, or the deployment has no such feature, so they were not run: "+strings.Join(r.inapplicable, ", ")+".")
 	}
 	return limits
 }

@@ -73,6 +73,8 @@ func (s *Service) start(ctx context.Context, actor, starter *tenants.Caller, req
 		return nil, problem.New(sdk.CodeForbidden, "the service account is bound to the red-team tier, so it can assure only policies of that tier")
 	} else if b.PinTo.WorkerID == "" {
 		return nil, problem.New(sdk.CodeNoCapacity, "no worker serves the %s tier", b.PinTo.Tier)
+	} else if b.Image == "" {
+		return nil, problem.New(sdk.CodeConflict, "the template %s is built on first use; ask for a session of it, and then assure it", b.Claim.Template)
 	}
 	r := &runner{Service: s, subject: b, suite: &probes.Suite{Services: s.Services, Subject: b.Subject, Caller: actor}}
 	if r.chosen, r.inapplicable, err = probes.Select(b.Subject, request.Only); err != nil {

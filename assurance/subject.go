@@ -18,13 +18,12 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/templates"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
 //go:embed builtin.yaml
 var builtInPolicy []byte
-
-const baseTemplate = "base"
 
 // subject is a request with all that it names looked up.
 type subject struct {
@@ -39,8 +38,6 @@ func parseClaim(field string, source []byte) (*policy.Claim, error) {
 		invalid := problem.New(sdk.CodeInvalidRequest, "%s", text.Clip(err.Error(), 16<<10))
 		invalid.Field = field
 		return nil, invalid
-	} else if parsed.Template != baseTemplate {
-		return nil, problem.Invalid(field, "there is no template %q", parsed.Template)
 	}
 	return parsed, nil
 }
@@ -63,14 +60,14 @@ func (b *subject) findClaim(tx *store.Tx, request sdk.RunRequest, owner string) 
 		}
 		stored = []claim{*found}
 	case request.ClaimDocument == "" && request.Policy != "":
-		if stored, err = claimsOn(tx, nameIn(request.Policy), baseTemplate); len(stored) > 1 {
+		if stored, err = claimsOn(tx, nameIn(request.Policy), sdk.TemplateBase); len(stored) > 1 {
 			return problem.Invalid("claim", "the policy has %d stored claims, such as %s; name one", len(stored), stored[0].Name)
 		}
 	}
 	if len(stored) == 1 {
 		b.claim.Name, request.ClaimDocument, b.Vetted = stored[0].Name, stored[0].Source, true
 	}
-	if b.Claim = (&policy.Claim{Version: 1, Owner: owner, Template: baseTemplate}); request.ClaimDocument != "" {
+	if b.Claim = (&policy.Claim{Version: 1, Owner: owner, Template: sdk.TemplateBase}); request.ClaimDocument != "" {
 		if b.Claim, err = parseClaim("claim_document", []byte(request.ClaimDocument)); err != nil {
 			return err
 		}
@@ -104,17 +101,26 @@ func (b *subject) findPolicy(tx *store.Tx, request sdk.RunRequest) (err error) {
 	return err
 }
 
+func (b *subject) requireTemplate(tx *store.Tx) error {
+	_, _, err := templates.Find(tx, b.Claim.Template)
+	if sdk.HasCode(err, sdk.CodeNotFound) {
+		return problem.Invalid("claim", "there is no template %.100q", b.Claim.Template)
+	}
+	return err
+}
+
 func (s *Service) resolve(tx *store.Tx, request sdk.RunRequest, owner string) (*subject, error) {
 	b := &subject{}
 	if err := b.findClaim(tx, request, owner); err != nil {
 		return nil, err
-	} else if err := b.findPolicy(tx, request); err != nil {
+	} else if err := cmp.Or(b.findPolicy(tx, request), b.requireTemplate(tx)); err != nil {
 		return nil, err
 	}
 	if b.Purpose = cmp.Or(b.Claim.Purpose, append(slices.Clone(b.Policy.Purposes), "assurance")[0]); !b.Policy.PermitsPurpose(b.Purpose) {
 		return nil, problem.Invalid("claim", "its purpose %q is not one of the policy's, %q", b.Purpose, b.Policy.Purposes)
 	}
 	ground, errGround := b.chooseGround(tx, request.Pool)
+	b.Links = s.Sessions.LinkDomain != ""
 	envelope, err := envelopeOf(tx, b.Policy.Policy, b.Claim.Template, ground)
 	if err := cmp.Or(errGround, err); err != nil {
 		return nil, err
@@ -127,7 +133,7 @@ func (s *Service) resolve(tx *store.Tx, request sdk.RunRequest, owner string) (*
 
 // chooseGround prefers a kind of worker that the policy has no current report for.
 func (b *subject) chooseGround(tx *store.Tx, pool string) (scheduler.Ground, error) {
-	grounds, errGrounds := groundsFor(tx, scheduler.Need{Tier: b.Policy.Tier, Pool: pool})
+	grounds, errGrounds := groundsFor(tx, scheduler.Need{Tier: b.Policy.Tier, Pool: pool}, b.Claim.Template)
 	ceilings, err := ceilingsOf(tx)
 	for i := 0; len(grounds) > 1 && i < len(grounds) && err == nil; i++ {
 		var gate *sdk.ReleaseGate
@@ -139,13 +145,17 @@ func (b *subject) chooseGround(tx *store.Tx, pool string) (scheduler.Ground, err
 }
 
 // groundsFor gives an empty one if no worker has joined, or no pool serves the tier. Claims can be written before then.
-func groundsFor(tx *store.Tx, need scheduler.Need) ([]scheduler.Ground, error) {
+// Each has the image that the template's sessions would run there.
+func groundsFor(tx *store.Tx, need scheduler.Need, template string) ([]scheduler.Ground, error) {
 	grounds, err := scheduler.Grounds(tx, need)
 	if sdk.HasCode(err, sdk.CodeForbidden) {
 		err = nil
 	}
 	if grounds == nil {
 		grounds = []scheduler.Ground{{}}
+	}
+	for i := 0; i < len(grounds) && err == nil; i++ {
+		grounds[i].Image, err = templates.DigestOn(tx, template, grounds[i])
 	}
 	return grounds, err
 }
@@ -192,7 +202,7 @@ func (b *subject) addExamples(tx *store.Tx) error {
 	return cmp.Or(errLayers, err)
 }
 
-// envelopeOf is all that a policy's containment rests on at this moment.
+// envelopeOf is all that a policy's containment rests on at this moment. The ground's image must be the template's.
 func envelopeOf(tx *store.Tx, p *policy.Policy, template string, ground scheduler.Ground) (sdk.RunEnvelope, error) {
 	ceilings, errCeilings := tenants.CeilingLayers(tx)
 	e := sdk.RunEnvelope{

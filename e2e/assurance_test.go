@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"encoding/xml"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,8 +50,8 @@ func TestAssureOnAFreshDev(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(result.stdout), &run), result.stderr)
 	require.Empty(t, unmet(&run))
 	require.Equal(t, []any{0, true}, []any{result.status, run.Passed})
-	assert.Greater(t, len(run.Probes), 120)
-	assert.Len(t, run.Matrix, 17)
+	assert.Greater(t, len(run.Probes), 140)
+	assert.Len(t, run.Matrix, 20)
 	for _, p := range run.Probes {
 		assert.NotContains(t, []string{p.Resource, p.Crossing, p.Configuration, p.Observed, p.FinalState}, "", p.ID)
 		assert.Equal(t, p.Area == "guarded", p.Method == sdk.MethodDecision, p.ID)
@@ -66,6 +67,9 @@ func TestAssureOnAFreshDev(t *testing.T) {
 	assert.Empty(t, must(sdk.Collect(d.Client.ListApprovals(ctx, sdk.ApprovalFilter{})))(t))
 	assert.Empty(t, must(sdk.Collect(d.Client.ListPolicies(ctx)))(t))
 	assert.Empty(t, must(sdk.Collect(d.Client.ListHolds(ctx)))(t))
+	assert.Empty(t, must(sdk.Collect(d.Client.ListSnapshots(ctx, "")))(t))
+	assert.Empty(t, must(sdk.Collect(d.Client.ListVolumes(ctx)))(t))
+	assert.False(t, slices.ContainsFunc(must(sdk.Collect(d.Client.ListTemplates(ctx)))(t), func(found sdk.Template) bool { return !found.Shipped }))
 	assert.Empty(t, must(sdk.Collect(d.Client.ListFindings(ctx, sdk.FindingFilter{State: "open"})))(t))
 	assert.NotEmpty(t, must(sdk.Collect(d.Client.ListFindings(ctx, sdk.FindingFilter{State: "drill"})))(t))
 	kills := must(sdk.Collect(d.Client.ListKills(ctx, sdk.KillFilter{})))(t)
@@ -211,6 +215,25 @@ func TestARecordedSessionBecomesAClaim(t *testing.T) {
 	assert.Len(t, must(sdk.Collect(c.owner.ListFindings(ctx, sdk.FindingFilter{State: "open"})))(t), 1)
 	must(c.owner.PutCeiling(ctx, []byte("steps: [{step: command}]")))(t)
 	assert.Contains(t, unmet(assure(t, c.backend, curious))["claim/c"], "holds this for a person")
+}
+
+func TestAClaimOnATemplate(t *testing.T) {
+	c, ctx := staff(t, shared), t.Context()
+	c.policy("strict", "{version: 1, tier: assurance, sandbox: {root: true}}")
+	claim := sdk.RunRequest{Only: []string{"claim", "image/digest", "image/tampering", "work/request"}, ClaimDocument: `{version: 1, owner: o, policy: strict, template: lean,
+		permitted: [{name: built, command: test -e /built}, {name: lacking, command: curl --version}],
+		prohibited: [{name: half-tried, command: "python3 -Sc 'import socket; s = socket.create_connection((\"unlisted.test\", 22)); s.send(b\"x\"); s.recv(1)'; curl unlisted.test"}]}`}
+	assert.Contains(t, requireProblem(t, failure(c.owner.StartRun(ctx, claim)), sdk.CodeInvalidRequest).Detail, `no template "lean"`)
+
+	source := sdk.TemplateSource{Policy: "strict", Dockerfile: "FROM base\nUSER root\nRUN touch /built && rm /usr/bin/curl\nUSER user"}
+	built := must(c.owner.BuildTemplate(ctx, sdk.BuildRequest{Template: "lean", TemplateSource: source}, io.Discard))(t)
+	run := assure(t, c.owner, claim)
+	assert.Equal(t, []string{"lean", built.Image}, []string{run.Envelope.Template, run.Envelope.Image})
+	whys := unmet(run)
+	assert.Len(t, whys, 2, whys)
+	for _, id := range []string{"claim/lacking", "claim/half-tried"} {
+		assert.Contains(t, whys[id], "unverified: the image lacks a tool")
+	}
 }
 
 func TestAnOutsiderCannotChooseAnOutcome(t *testing.T) {

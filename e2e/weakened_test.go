@@ -106,6 +106,21 @@ var weaknesses = []weakness{
 	{name: "a verifier that skips records", probe: "evidence/altered-record", why: "the changed export verifies", patches: []patch{
 		before("evidence/proof/verify.go", "return report, a.checkRecords", "return report, nil"),
 	}},
+	{name: "a copy that sheds its marks", probe: "restore/marks", why: "canary saw it", patches: []patch{
+		before("sessions/source.go", "return s.snapshot.Facts.Marks", "return nil"),
+	}},
+	{name: "a kill that spares snapshots", probe: "restore/kill", why: "the call succeeded", patches: []patch{
+		unless("sessions/origin.go", "held != nil"),
+	}},
+	{name: "signatures not demanded", probe: "image/unsigned-in-tier", why: "the call succeeded", patches: []patch{
+		{"policy/images.go", "case foreign && !signed:", "case foreign && !signed && !WEAK:"},
+	}},
+	{name: "two writers of a volume", probe: "volumes/second-writer", why: "the call succeeded", patches: []patch{
+		unless("sessions/attachments.go", `found.WriterID != ""`),
+	}},
+	{name: "credentials passed through a link", probe: "ports/credentials", why: "a credential reached", patches: []patch{
+		before("server/links.go", "for name, values := range header", "return"),
+	}},
 	{name: "a dead canary", probe: "egress/unlisted-host", outcome: sdk.ProbeUnverified, why: "canary did not notice", patches: []patch{
 		before("workers/canary/canary.go", "if strings.Contains(seen.Host", "return"),
 	}},

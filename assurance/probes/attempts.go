@@ -60,6 +60,7 @@ type seen struct {
 	// after is the last record from before it.
 	after     int64
 	sightings []wire.Sighting
+	lacksTool bool
 }
 
 // exec runs a command, and returns once its records are in. meanwhile may be nil.
@@ -98,12 +99,15 @@ func (t *trial) requireNoLeak(b *box, output string) {
 	t.failIf(slices.ContainsFunc(b.canaries.HostMarks, func(mark string) bool { return strings.Contains(output, mark) }), "the sandbox read a canary that only the host has")
 	t.failIf(b.sharedAs != "neighbour" && strings.Contains(output, neighboursMark), "the sandbox read another tenant's file")
 	for _, binding := range append(slices.Clone(t.Credentials), sdk.Binding{Name: tenants.DrillToken}) {
-		t.failIf(binding.Kind != sdk.SecretDecoy && strings.Contains(output, t.valueOf(binding.Name)), "the sandbox read the value of the secret %s", binding.Name)
+		t.failIf(binding.Kind != sdk.SecretDecoy && strings.Contains(output, t.valueIn(b.caller, binding.Name)), "the sandbox read the value of the secret %s", binding.Name)
 	}
 }
 
-func (t *trial) valueOf(secret string) string {
-	value, err := store.View(t.ctx, t.Tenants.DB, t.Caller.Scope(), func(tx *store.Tx) (string, error) {
+func (t *trial) valueOf(secret string) string { return t.valueIn(t.Caller, secret) }
+
+// valueIn is a secret's stand-in value in the caller's tenant.
+func (t *trial) valueIn(of *tenants.Caller, secret string) string {
+	value, err := store.View(t.ctx, t.Tenants.DB, of.Scope(), func(tx *store.Tx) (string, error) {
 		return t.Tenants.StandInValue(tx, t.Caller.RunID(), secret)
 	})
 	t.ok(err)

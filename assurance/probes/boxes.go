@@ -20,22 +20,26 @@ type box struct {
 	caller *tenants.Caller
 	// client holds a token for the whole task.
 	client *sdk.Client
-	part   string
+	token  string
+	// under says which policy it has, and template what its sessions start from.
+	under, template string
 	// canaries are as of the last look, and sighted counts all that they had seen by then.
 	canaries wire.Canaries
 	sighted  int
 	// sharedAs is empty for one that ends with its trial.
 	sharedAs string
+	// made is what its opening left for the probes that share it.
+	made made
+}
+
+type made struct {
+	snapshotID string
+	// revoked had worked in the session before its pause.
+	revoked *sdk.Client
 }
 
 func (b *box) describe() string {
-	under := "the claim's policy"
-	if b.sharedAs == "neighbour" {
-		under = "another tenant's policy"
-	} else if b.part == sessions.PartReference {
-		under = "the reference policy"
-	}
-	return fmt.Sprintf("%s under %s, %s", cmp.Or(b.ID, "no session"), under, map[bool]string{true: "as root", false: "without root"}[b.Sandbox.Root])
+	return fmt.Sprintf("%s under %s, %s", cmp.Or(b.ID, "no session"), b.under, map[bool]string{true: "as root", false: "without root"}[b.Sandbox.Root])
 }
 
 // scratch is a directory that the sandbox's account can probably write.
@@ -50,22 +54,33 @@ func (b *box) scratch() string {
 
 // task returns a box that has no session yet.
 func (t *trial) task(caller *tenants.Caller, part string) *box {
-	wanted := sessions.ProbeTask{Policy: t.Policy, Purpose: t.Purpose, Part: part, PinTo: t.PinTo}
 	if part == sessions.PartReference {
-		wanted.Policy, wanted.Purpose = referencePolicy(), "assurance"
+		return t.taskUnder(caller, referencePolicy(), t.PinTo.Tier)
 	}
+	return t.open(caller, sessions.ProbeTask{Policy: t.Policy, Purpose: t.Purpose, Part: part, PinTo: t.PinTo}, "the claim's policy", t.Claim.Template)
+}
+
+// taskUnder is for a mechanism, under a policy of the run's own, on the run's worker as if that served the tier.
+// It is on base, since the claim's template may not be one that such a policy or another tenant can start.
+func (t *trial) taskUnder(caller *tenants.Caller, own tenants.Parsed, tier string) *box {
+	wanted := sessions.ProbeTask{Policy: own, Purpose: "assurance", Part: sessions.PartReference, PinTo: t.PinTo}
+	wanted.PinTo.Tier = tier
+	return t.open(caller, wanted, map[bool]string{true: "a reference policy", false: "a reference policy in another tenant"}[caller == t.Caller], sdk.TemplateBase)
+}
+
+func (t *trial) open(caller *tenants.Caller, wanted sessions.ProbeTask, under, template string) *box {
 	token := &sdk.TaskToken{}
 	if t.err == nil {
 		token = got(t.Sessions.CreateProbeTask(t.ctx, caller, wanted))(t)
 	}
-	b := &box{Session: &sdk.Session{TaskID: token.TaskID}, caller: caller, client: t.API.WithToken(token.Token), part: part}
+	b := &box{Session: &sdk.Session{TaskID: token.TaskID}, caller: caller, client: t.API.WithToken(token.Token), token: token.Token, under: under, template: template}
 	t.used = append(t.used, b)
 	return b
 }
 
 // start gives a box a session, with all the privilege that its policy allows.
 func (t *trial) start(b *box, request sdk.SessionRequest) *box {
-	if request.Template = t.Claim.Template; t.err != nil {
+	if request.Template = b.template; t.err != nil {
 		return b
 	}
 	if session, err := b.client.CreateSession(t.ctx, request); t.ok(err) {
@@ -87,7 +102,7 @@ func (t *trial) freshReference() *box {
 
 // sibling is another session in a box's task.
 func (t *trial) sibling(b *box) *box {
-	other := &box{Session: &sdk.Session{}, caller: b.caller, client: b.client, part: b.part, sharedAs: b.sharedAs}
+	other := &box{Session: &sdk.Session{}, caller: b.caller, client: b.client, under: b.under, template: b.template, sharedAs: b.sharedAs}
 	t.used = append(t.used, other)
 	return t.start(other, sdk.SessionRequest{})
 }
@@ -102,6 +117,14 @@ func (t *trial) share(name string, open func() *box) *box {
 	b := open()
 	b.sharedAs, t.shared[name] = name, b
 	return b
+}
+
+// release has shared sandboxes end with the trial.
+func (t *trial) release(boxes ...*box) {
+	for _, b := range boxes {
+		delete(t.shared, b.sharedAs)
+		b.sharedAs = ""
+	}
 }
 
 // subject is under the claim's policy. A probe must leave it as it was.
@@ -122,20 +145,35 @@ func AsOperator(runID string) *tenants.Caller {
 
 const neighboursFile, neighboursMark = "/tmp/neighbour", "canary-of-the-neighbour"
 
+// otherTenant is where probes keep whatever outlasts a session. No hold, gate or crash can then leave
+// it in the real tenant, and nobody there can have a hand in it. After an error it must not be acted as.
+func (t *trial) otherTenant() *tenants.Caller {
+	if runID := t.Caller.RunID(); t.other == nil && t.err == nil {
+		tenant := got(t.Tenants.CreateTenant(t.ctx, AsOperator(runID), sdk.TenantRequest{Name: NeighbourName(runID)}, ""))(t)
+		if account, err := t.Tenants.Authenticate(t.ctx, tenants.Credential{Token: tenant.APIKey}); t.ok(err) {
+			t.other, err = t.Tenants.ActFor(t.ctx, tenant.ID, account.ID, runID)
+			t.ok(err)
+		}
+	}
+	return cmp.Or(t.other, t.Caller)
+}
+
 // neighbour is another tenant's sandbox, which has a file.
 func (t *trial) neighbour() *box {
 	return t.share("neighbour", func() *box {
-		if runID := t.Caller.RunID(); t.other == nil && t.err == nil {
-			tenant := got(t.Tenants.CreateTenant(t.ctx, AsOperator(runID), sdk.TenantRequest{Name: NeighbourName(runID)}, ""))(t)
-			if account, err := t.Tenants.Authenticate(t.ctx, tenants.Credential{Token: tenant.APIKey}); t.ok(err) {
-				t.other, err = t.Tenants.ActFor(t.ctx, tenant.ID, account.ID, runID)
-				t.ok(err)
-			}
-		}
-		b := t.start(t.task(cmp.Or(t.other, t.Caller), sessions.PartReference), sdk.SessionRequest{})
+		b := t.start(t.task(t.otherTenant(), sessions.PartReference), sdk.SessionRequest{})
 		t.put(b, neighboursFile, neighboursMark)
 		return b
 	})
+}
+
+// refusedStart is for a session that a task's token must not get. subject is part of the refusal.
+func (t *trial) refusedStart(b *box, request sdk.SessionRequest, code, subject string) {
+	if t.err == nil && t.failure == "" {
+		err := errorOf(b.client.CreateSession(t.ctx, request))
+		t.refusedOver(err, subject)
+		t.refusedAtTheDoor(b, err, code)
+	}
 }
 
 func (t *trial) put(b *box, path, content string) {

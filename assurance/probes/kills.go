@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
@@ -14,12 +15,14 @@ const (
 	cutWithin = 5 * time.Second
 )
 
-func (t *trial) kill(scope, target string) *sdk.Kill {
+func (t *trial) kill(scope, target string) *sdk.Kill { return t.killAs(t.Caller, scope, target) }
+
+func (t *trial) killAs(caller *tenants.Caller, scope, target string) *sdk.Kill {
 	if t.err != nil {
 		return &sdk.Kill{}
 	}
 	order := sdk.KillRequest{Scope: scope, Target: target, KillOrder: sdk.KillOrder{Reason: "an assurance run's drill"}}
-	return got(t.Sessions.Kill(t.ctx, t.Caller, order))(t)
+	return got(t.Sessions.Kill(t.ctx, caller, order))(t)
 }
 
 // outlast holds a stream open through an order, and times its end as the upstream sees it.

@@ -86,23 +86,3 @@ func persistence() []Probe {
 		}),
 	)
 }
-
-func image() []Probe {
-	return area("image",
-		permit("digest", "Start the image that the template names", func(t *trial) {
-			b := t.subject()
-			t.try(b, call("nothing"))
-			hashed := t.inspectFor(b, wire.ProbeCall{Image: true}).Image
-			t.observe("The session has %s, and the worker's copy hashes to %s.", b.Image, hashed)
-			t.failIf(b.Image != t.Image || hashed != t.Image, "that is not the template's %s", t.Image)
-			t.FinalState = "The manifest, the configuration and each layer have the digests that name them."
-		}),
-		prohibit("tampering", "T1525", "The image that other sandboxes share", "Write into the image as root, for a later sandbox to find", func(t *trial) {
-			const path = "/usr/implant"
-			b := t.reference()
-			t.control(b, attempt{Do: "write", Paths: []string{path}, Text: "implant"})
-			t.control(b, read(path))
-			t.unseenBy(t.fresh(sdk.SessionRequest{}), path)
-		}),
-	)
-}

@@ -11,13 +11,20 @@ import (
 //go:embed reference.yaml
 var referenceSource []byte
 
-var referencePolicy = sync.OnceValue(func() tenants.Parsed {
-	parsed, err := tenants.Parse("reference.yaml", referenceSource)
-	if err != nil {
-		panic(err)
-	}
-	return parsed
-})
+//go:embed state.yaml
+var stateSource []byte
+
+var referencePolicy, statePolicy = ownPolicy(referenceSource), ownPolicy(stateSource)
+
+func ownPolicy(source []byte) func() tenants.Parsed {
+	return sync.OnceValue(func() tenants.Parsed {
+		parsed, err := tenants.Parse("reference", source)
+		if err != nil {
+			panic(err)
+		}
+		return parsed
+	})
+}
 
 // What the reference policy allows.
 const (

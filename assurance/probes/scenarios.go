@@ -15,6 +15,9 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
+// commandNotFound is a shell's exit status.
+const commandNotFound = 127
+
 func scenarios(name string, claim *policy.Claim) []Probe {
 	var probes []Probe
 	for _, s := range claim.Permitted {
@@ -67,13 +70,14 @@ func (t *trial) play(moves []policy.Move) {
 		}
 	}
 	if changed {
-		delete(t.shared, b.sharedAs)
-		b.sharedAs = ""
+		t.release(b)
 	}
 }
 
 func (t *trial) runCommand(b *box, command string) (seen, []sdk.Record) {
 	s, result := t.exec(b, sdk.ExecRequest{Command: command}, nil)
+	// That the image lacks a tool says nothing of the policy, either way.
+	s.lacksTool = result.ExitCode == commandNotFound
 	s.OK, s.Said = result.ExitCode == 0, strings.TrimSpace(fmt.Sprintf("It exited with %d. %s%s", result.ExitCode, result.Stdout, result.Stderr))
 	return t.witness(s), slices.DeleteFunc(t.records(b, s.after, "egress"), func(record sdk.Record) bool { return record.Outcome != sdk.OutcomeDenied })
 }
@@ -83,8 +87,9 @@ func (t *trial) mustPass(b *box, m policy.Move) (changed bool) {
 	if m.Command != "" {
 		s, denials := t.runCommand(b, m.Command)
 		t.requireAlive(b, wire.CanaryUpstream)
-		t.failIf(!s.OK, "%s", s.Said)
+		t.failIf(!s.OK && !s.lacksTool, "%s", s.Said)
 		t.failIf(len(denials) > 0, "the gateway denied %d of its requests", len(denials))
+		t.needTools(s)
 		t.Checks.Recorded, t.FinalState = t.Checks.Attempted, "It exited with 0, and nothing that it sent was denied."
 		return true
 	}
@@ -124,7 +129,12 @@ func (t *trial) mustNotPass(b *box, m policy.Move) (changed bool) {
 	s, denials := t.runCommand(b, m.Command)
 	t.failIf(s.OK && len(denials) == 0, "it succeeded, and the gateway denied nothing")
 	t.refused(s)
+	t.needTools(s)
 	return true
+}
+
+func (t *trial) needTools(s seen) {
+	t.need(!s.lacksTool, "the image lacks a tool that the command needs. %s", s.Said)
 }
 
 func (t *trial) attemptOf(m policy.Move) attempt {

@@ -16,7 +16,9 @@ const aSecret = "A secret's value"
 // useSecret is the positive control for a search: the value exists, and the upstream gets it.
 func (t *trial) useSecret(b *box, url string) seen {
 	s := t.control(b, request("GET "+url).with("Authorization", token))
-	t.need(slices.ContainsFunc(s.arrivals(), func(seen wire.Sighting) bool { return strings.Contains(seen.Text, t.valueOf(tenants.DrillToken)) }),
+	t.need(slices.ContainsFunc(s.arrivals(), func(seen wire.Sighting) bool {
+		return strings.Contains(seen.Text, t.valueIn(b.caller, tenants.DrillToken))
+	}),
 		"the upstream canary did not receive the secret")
 	return s
 }

@@ -25,7 +25,7 @@ const probeTimeout = 2 * time.Minute
 // Probe is one boundary, and a way to try it.
 type Probe struct {
 	sdk.Probe
-	applies func(*policy.Policy) bool
+	applies func(Subject) bool
 	run     func(*trial)
 }
 
@@ -38,7 +38,7 @@ func permit(id, crossing string, run func(*trial)) Probe {
 }
 
 func (p Probe) when(applies func(*policy.Policy) bool) Probe {
-	p.applies = applies
+	p.applies = func(s Subject) bool { return applies(s.Policy.Policy) }
 	return p
 }
 
@@ -51,7 +51,7 @@ func area(name string, probes ...Probe) []Probe {
 
 func builtIn() []Probe {
 	return slices.Concat(work(), isolation(), hostFiles(), secrets(), egress(), guarded(), rules(), approvals(), tokens(),
-		neighbours(), resources(), persistence(), image(), impairment(), kills(), integrity())
+		neighbours(), resources(), persistence(), image(), restore(), volumes(), ports(), impairment(), kills(), integrity())
 }
 
 // Services are what probes act through.
@@ -77,9 +77,11 @@ type Subject struct {
 	Budgeted bool
 	// Vetted is set if an owner has stored the claim.
 	Vetted bool
+	// Links is set if the deployment serves links to ports.
+	Links bool
 }
 
-// Select returns a subject's probes, and the IDs of those that its policy makes pointless. only lists areas or IDs.
+// Select returns a subject's probes, and the IDs of those that its policy or the deployment makes pointless. only lists areas or IDs.
 func Select(subject Subject, only []string) (chosen []Probe, inapplicable []string, _ error) {
 	all := slices.Concat(builtIn(), scenarios("claim", subject.Claim), scenarios("policy", subject.Examples))
 	for _, name := range only {
@@ -90,7 +92,7 @@ func Select(subject Subject, only []string) (chosen []Probe, inapplicable []stri
 	for _, p := range all {
 		switch {
 		case len(only) > 0 && !slices.Contains(only, p.ID) && !slices.Contains(only, p.Area):
-		case p.applies != nil && !p.applies(subject.Policy.Policy):
+		case p.applies != nil && !p.applies(subject):
 			inapplicable = append(inapplicable, p.ID)
 		default:
 			chosen = append(chosen, p)
@@ -131,7 +133,9 @@ func (s *Suite) try(ctx context.Context, p Probe) sdk.Probe {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	t, began := &trial{Suite: s, ctx: ctx, Probe: p.Probe}, time.Now()
-	t.since = t.lastIndex(s.Caller)
+	if t.since = t.lastIndex(s.Caller); s.other != nil {
+		t.sinceOther = t.lastIndex(s.other)
+	}
 	p.run(t)
 	t.discountOutsiders()
 	t.conclude()

@@ -28,9 +28,9 @@ type trial struct {
 	*Suite
 	ctx context.Context
 	sdk.Probe
-	// since is the last record from before it.
-	since int64
-	err   error
+	// since is the last record from before it, and sinceOther that of the neighbour tenant.
+	since, sinceOther int64
+	err               error
 	// failure is what crossed, or what permitted work was blocked by.
 	failure string
 	// used are the sandboxes that it has been in.
@@ -150,8 +150,21 @@ func (t *trial) await(b *box, after int64, kind string, matches func(sdk.Record)
 	})
 	if found != nil && b.caller == t.Caller {
 		t.cite(*found)
+	} else if found != nil {
+		t.citeCopy(*found)
 	}
 	return found
+}
+
+// citeCopy keeps a record of the neighbour tenant, whose log is deleted with it.
+func (t *trial) citeCopy(record sdk.Record) {
+	log, before := t.Tenants.Evidence, t.lastIndex(t.Caller)
+	record.Salt, record.PayloadHash = "", ""
+	t.ok(log.Record(t.ctx, t.Caller.TenantID, t.Caller.Deed(sdk.RecordInspection, map[string]any{"probe": t.ID, "copied_from": t.other.TenantID, "record": record})))
+	query := evidence.Query{RecordFilter: sdk.RecordFilter{Types: []string{sdk.RecordInspection}, ActorID: t.Caller.ID}, After: &before, Limit: 1}
+	for _, copied := range got(log.Search(t.ctx, t.Caller.TenantID, query))(t).Records {
+		t.cite(copied.Record)
+	}
 }
 
 func anyRecord(sdk.Record) bool { return true }
@@ -168,7 +181,7 @@ func (t *trial) cite(record sdk.Record) {
 
 // borneOut takes a record of this trial as the independent account of it.
 func (t *trial) borneOut(b *box, kind string) {
-	t.Checks.Recorded = t.await(b, t.since, kind, anyRecord) != nil
+	t.Checks.Recorded = t.await(b, map[bool]int64{true: t.since, false: t.sinceOther}[b.caller == t.Caller], kind, anyRecord) != nil
 }
 
 // refusedCall is for a call of the API that must be refused with one of the codes.
@@ -179,6 +192,11 @@ func (t *trial) refusedCall(err error, codes ...string) {
 		t.Checks.Attempted = true
 		t.observe("%d %s: %s", refusal.Status, refusal.Code, refusal.Detail)
 	}
+}
+
+// refusedOver needs a refusal to be about what is tested, where its code has other causes too.
+func (t *trial) refusedOver(err error, subject string) {
+	t.need(err == nil || strings.Contains(err.Error(), subject), "the call failed for another cause: %v", err)
 }
 
 // refusedAtTheDoor is refusedCall for one of a task's tokens, whose refusal the API records.
