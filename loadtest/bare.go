@@ -3,12 +3,13 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/defaults"
 	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/oci"
@@ -34,13 +35,27 @@ func newBare(ctx context.Context, layout host.Layout) (*bare, error) {
 		return nil, err
 	}
 	b := &bare{client: connected, layout: layout, tasks: map[string]client.Task{}}
-	images, err := connected.ListImages(b.scoped(ctx))
-	if err != nil || len(images) == 0 {
+	if err := b.importBase(b.scoped(ctx)); err != nil {
 		b.close()
-		return nil, errors.Join(err, errors.New("the base image is not in containerd"))
+		return nil, fmt.Errorf("import the base image into containerd: %w", err)
 	}
-	b.image = images[0]
 	return b, nil
+}
+
+// importBase is needed because a worker keeps its layers in a cache of its own.
+func (b *bare) importBase(ctx context.Context) error {
+	archive, err := os.Open(b.layout.Runtime.BaseImage())
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	const name = "bare"
+	if _, err := b.client.Import(ctx, archive, client.WithIndexName(name)); err != nil {
+		return err
+	} else if b.image, err = b.client.GetImage(ctx, name); err != nil {
+		return err
+	}
+	return b.image.Unpack(ctx, defaults.DefaultSnapshotter)
 }
 
 func (b *bare) close() { _ = b.client.Close() }
@@ -50,11 +65,15 @@ func (b *bare) scoped(ctx context.Context) context.Context {
 }
 
 func (b *bare) create(ctx context.Context) (string, error) {
+	return b.createWith(ctx, "sleep", "infinity")
+}
+
+func (b *bare) createWith(ctx context.Context, argv ...string) (string, error) {
 	ctx, id := b.scoped(ctx), ids.New("bar")
 	shim := &options.Options{BinaryName: b.layout.Runtime.Runsc(), Root: filepath.Join(b.layout.Run, "runsc")}
 	container, err := b.client.NewContainer(ctx, id,
 		client.WithRuntime("io.containerd.runc.v2", shim), client.WithNewSnapshot(id, b.image),
-		client.WithNewSpec(oci.WithProcessArgs("sleep", "infinity"), oci.WithDefaultPathEnv,
+		client.WithNewSpec(oci.WithProcessArgs(argv...), oci.WithDefaultPathEnv,
 			oci.WithCgroup(filepath.Join("/", b.layout.Name, id)), oci.WithCPUCFS(100_000, 100_000), oci.WithMemoryLimit(512<<20)))
 	if err != nil {
 		return "", err
@@ -67,9 +86,11 @@ func (b *bare) create(ctx context.Context) (string, error) {
 	return id, task.Start(ctx)
 }
 
-func (b *bare) execTrue(ctx context.Context, id string) error {
+func (b *bare) execTrue(ctx context.Context, id string) error { return b.exec(ctx, id, "/bin/true") }
+
+func (b *bare) exec(ctx context.Context, id string, argv ...string) error {
 	ctx = b.scoped(ctx)
-	process, err := b.tasks[id].Exec(ctx, rand.Text(), &specs.Process{Args: []string{"/bin/true"}, Cwd: "/"}, cio.NullIO)
+	process, err := b.tasks[id].Exec(ctx, rand.Text(), &specs.Process{Args: argv, Cwd: "/"}, cio.NullIO)
 	if err != nil {
 		return err
 	}
@@ -81,16 +102,56 @@ func (b *bare) execTrue(ctx context.Context, id string) error {
 		return err
 	}
 	if exit := <-exited; exit.ExitCode() != 0 {
-		return fmt.Errorf("true exited with %d", exit.ExitCode())
+		return fmt.Errorf("%s exited with %d", argv[0], exit.ExitCode())
 	}
 	_, err = process.Delete(ctx)
 	return err
 }
 
+func (b *bare) checkpointDir(id string) string { return filepath.Join(b.layout.Data, id) }
+
+// pause leaves only a checkpoint, on the worker's disk. It is not synced, sealed or sent anywhere.
+func (b *bare) pause(ctx context.Context, id string) error {
+	ctx = b.scoped(ctx)
+	exited, err := b.tasks[id].Wait(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := b.tasks[id].Checkpoint(ctx, func(info *client.CheckpointTaskInfo) error {
+		info.Options = &options.CheckpointOptions{ImagePath: b.checkpointDir(id), Exit: true}
+		return nil
+	}); err != nil {
+		return err
+	}
+	<-exited
+	return b.deleteTask(ctx, id)
+}
+
+func (b *bare) resume(ctx context.Context, id string) error {
+	ctx = b.scoped(ctx)
+	container, err := b.client.LoadContainer(ctx, id)
+	if err != nil {
+		return err
+	}
+	task, err := container.NewTask(ctx, cio.NullIO, client.WithRestoreImagePath(b.checkpointDir(id)))
+	if err != nil {
+		return err
+	}
+	b.tasks[id] = task
+	return task.Start(ctx)
+}
+
+func (b *bare) deleteTask(ctx context.Context, id string, how ...client.ProcessDeleteOpts) (err error) {
+	if task := b.tasks[id]; task != nil {
+		delete(b.tasks, id)
+		_, err = task.Delete(ctx, how...)
+	}
+	return err
+}
+
 func (b *bare) remove(ctx context.Context, id string) error {
 	ctx = b.scoped(ctx)
-	defer delete(b.tasks, id)
-	if _, err := b.tasks[id].Delete(ctx, client.WithProcessKill); err != nil {
+	if err := b.deleteTask(ctx, id, client.WithProcessKill); err != nil {
 		return err
 	}
 	container, err := b.client.LoadContainer(ctx, id)
