@@ -43,7 +43,7 @@ func (s *Service) plan(ctx context.Context, caller *tenants.Caller, id string, r
 	sources := slices.DeleteFunc([]string{j.Image, j.Archive, j.Dockerfile, j.SessionID}, func(source string) bool { return source == "" })
 	switch {
 	case !policy.StoredName.MatchString(j.Template):
-		return nil, problem.Invalid("template", "must be lower-case letters, digits and - _ . that start with a letter or a digit")
+		return nil, problem.Invalid("template", "must be letters, digits and - _ . that start with a letter or a digit")
 	case len(sources) != 1:
 		return nil, problem.Invalid("image", "give exactly one of image, archive, dockerfile and session_id")
 	case j.Dockerfile == "" && (j.Context != "" || len(j.Args) > 0 || len(j.Allow) > 0 || j.Policy != ""):

@@ -45,7 +45,7 @@ func (s *Service) CreateSnapshot(ctx context.Context, caller *tenants.Caller, se
 	return store.Show(kept, err)
 }
 
-const nameAdvice = "must be lower-case letters, digits and - _ . that start with a letter or a digit, and do not look like an ID"
+const nameAdvice = "must be letters, digits and - _ . that start with a letter or a digit, and do not look like an ID"
 
 // takeSnapshot fills fresh in, and has keep store it with the tenant locked.
 func (s *Service) takeSnapshot(ctx context.Context, caller *tenants.Caller, row *session, fresh *snapshot, capture wire.Capture, keep func(*store.Tx, *session) error) error {

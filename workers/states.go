@@ -65,7 +65,7 @@ func (s *state) release() {
 	defer s.states.mu.Unlock()
 	if s.holds--; s.holds == 0 {
 		delete(s.states.bySnapshot, s.snapshotID)
-		go os.RemoveAll(s.dir) //nolint:errcheck // the next start removes what is left
+		go os.RemoveAll(s.dir) // the next start removes what is left
 	}
 }
 

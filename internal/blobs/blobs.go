@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 )
 
@@ -42,7 +44,7 @@ func (d Dir) Put(_ context.Context, group, id string, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(stream.Copy(file, content), file.Sync(), file.Close()); err != nil {
+	if err := cmp.Or(stream.Copy(&eagerFile{file: file}, content), file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	dir, err := os.Open(d.path(group, ""))
@@ -50,6 +52,21 @@ func (d Dir) Put(_ context.Context, group, id string, content io.Reader) error {
 		return err
 	}
 	return cmp.Or(dir.Sync(), dir.Close())
+}
+
+// eagerFile has the disk start on what has been written, which leaves little for the sync to wait for.
+type eagerFile struct {
+	file             *os.File
+	written, started int64
+}
+
+func (f *eagerFile) Write(p []byte) (int, error) {
+	n, err := f.file.Write(p)
+	if f.written += int64(n); f.written-f.started >= 2<<20 {
+		_ = unix.SyncFileRange(int(f.file.Fd()), f.started, f.written-f.started, unix.SYNC_FILE_RANGE_WRITE)
+		f.started = f.written
+	}
+	return n, err
 }
 
 // Open implements Store.

@@ -2,7 +2,8 @@ package seal
 
 import (
 	"bufio"
-	"errors"
+	"crypto/cipher"
+	"crypto/rand"
 	"fmt"
 	"io"
 
@@ -10,8 +11,9 @@ import (
 )
 
 const (
-	chunkSize = 256 << 10
-	overhead  = chacha20poly1305.NonceSizeX + chacha20poly1305.Overhead
+	chunkSize  = 256 << 10
+	nonceSize  = chacha20poly1305.NonceSizeX
+	sealedSize = nonceSize + 1 + chunkSize + chacha20poly1305.Overhead
 )
 
 // chunkLabel ties a chunk to its place, so that none can be moved or cut off.
@@ -42,14 +44,18 @@ func (c chunks) next() (chunk []byte, last bool, err error) {
 	return c.buffer[:filled], false, err
 }
 
-// SealStream is Seal for a value of any length, in flat memory.
+// SealStream is Seal for a value of any length, in flat memory. Each chunk is sealed where it was read.
 func (k Key) SealStream(label string, sealed io.Writer, plain io.Reader) error {
-	source := chunks{bufio.NewReader(plain), make([]byte, chunkSize)}
+	cipher, _ := chacha20poly1305.NewX(k[:]) // the size is right by type
+	buffer := make([]byte, sealedSize)
+	nonce, content := buffer[:nonceSize], buffer[nonceSize:]
+	source := chunks{bufio.NewReader(plain), content[1 : 1+chunkSize]}
 	for number := 0; ; number++ {
 		chunk, last, err := source.next()
 		if err == nil {
-			// The leading byte keeps an empty value from sealing to nothing.
-			_, err = sealed.Write(k.Seal(chunkLabel(label, number, last), append([]byte{0}, chunk...)))
+			_, _ = rand.Read(nonce)
+			content[0] = 0 // a leading byte keeps an empty value from sealing to nothing
+			_, err = sealed.Write(cipher.Seal(nonce, nonce, content[:1+len(chunk)], []byte(chunkLabel(label, number, last))))
 		}
 		if err != nil || last {
 			return err
@@ -59,11 +65,12 @@ func (k Key) SealStream(label string, sealed io.Writer, plain io.Reader) error {
 
 // OpenStream reverses SealStream.
 func (k Key) OpenStream(label string, sealed io.Reader) io.Reader {
-	return &opener{key: k, label: label, source: chunks{bufio.NewReader(sealed), make([]byte, 1+chunkSize+overhead)}}
+	cipher, _ := chacha20poly1305.NewX(k[:])
+	return &opener{cipher: cipher, label: label, source: chunks{bufio.NewReader(sealed), make([]byte, sealedSize)}}
 }
 
 type opener struct {
-	key    Key
+	cipher cipher.AEAD
 	label  string
 	source chunks
 	number int
@@ -87,10 +94,13 @@ func (o *opener) next() ([]byte, error) {
 	chunk, last, err := o.source.next()
 	if err != nil {
 		return nil, err
+	} else if len(chunk) < nonceSize {
+		return nil, ErrBroken
 	}
-	plain, err := o.key.Open(chunkLabel(o.label, o.number, last), chunk)
-	if o.number++; len(plain) == 0 {
-		return nil, errors.Join(ErrBroken, err)
+	nonce, content := chunk[:nonceSize], chunk[nonceSize:]
+	plain, err := o.cipher.Open(content[:0], nonce, content, []byte(chunkLabel(o.label, o.number, last)))
+	if o.number++; err != nil || len(plain) == 0 {
+		return nil, ErrBroken
 	}
 	if last {
 		err = io.EOF

@@ -26,7 +26,7 @@ func TestAStreamOpensOnlyWhole(t *testing.T) {
 		require.Equal(t, plain, opened)
 		_, err = open("elsewhere", sealed)
 		assert.ErrorIs(t, err, ErrBroken)
-		for _, length := range []int{0, len(sealed) - 1, min(len(sealed)-1, 1+chunkSize+overhead)} {
+		for _, length := range []int{0, len(sealed) - 1, min(len(sealed)-1, sealedSize)} {
 			_, err = open("here", sealed[:length])
 			assert.ErrorIs(t, err, ErrBroken, "%d of %d bytes", length, len(sealed))
 		}
