@@ -35,6 +35,7 @@ var (
 	apiActivities = map[string]int{
 		"create": 1, "mint": 1, "place": 1, "join": 1, "read": 2, "export": 2, "change": 3, "put": 3, "set": 3, "extend": 3, "renew": 3,
 		"rotate": 3, "delete": 4, "revoke": 4, "remove": 4, "release": 4, "end": 4, "erase": 4,
+		"build": 1, "fork": 1, "resolve": 2, "pause": 3, "resume": 3, "save": 3,
 	}
 	severities = map[string]int{sdk.SeverityLow: 2, sdk.SeverityMedium: 3, sdk.SeverityHigh: 4}
 	statuses   = map[string]int{sdk.OutcomeAllowed: 1, sdk.OutcomeSucceeded: 1, sdk.OutcomeDenied: 2, sdk.OutcomeFailed: 2}

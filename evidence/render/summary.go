@@ -63,10 +63,13 @@ func who(p wire.Process) string {
 }
 
 func describe(record sdk.Record) string {
+	if describe := stateSummaries[record.Type]; describe != nil {
+		return describe(record)
+	}
 	switch record.Type {
 	case sdk.RecordSessionStart:
 		e := Detail[sdk.Envelope](record)
-		return fmt.Sprintf("%s (%.19s), policy %s, %g CPUs, %d MiB", e.Template, e.Image, e.Policy+map[bool]string{true: " in AUDIT MODE"}[e.AuditMode], e.CPUs, e.MemoryMiB)
+		return fmt.Sprintf("%s (%.19s), policy %s, %g CPUs, %d MiB", cmp.Or(e.Template, "an image"), e.Image, e.Policy+map[bool]string{true: " in AUDIT MODE"}[e.AuditMode], e.CPUs, e.MemoryMiB)
 	case sdk.RecordSessionSeal:
 		return fmt.Sprintf("%d records", record.Count)
 	case sdk.RecordCommandStart:
