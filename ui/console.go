@@ -116,7 +116,7 @@ var (
 	// stopping are the forms that an agent's flood must not keep a person from.
 	stopping = regexp.MustCompile(`/(kills|approvals)\b|/(end|delete)$`)
 	// lasting are those that can outlast the person's right to them.
-	lasting = regexp.MustCompile(`/(verify|backtest|artifacts)$`)
+	lasting = regexp.MustCompile(`/(verify|backtest|artifacts)$|^POST .*/(sessions|resume|rollback|fork|snapshots|prefetch)$`)
 )
 
 func (c *Console) signedIn(serve handler) http.HandlerFunc {

@@ -43,7 +43,7 @@ func (v *visit) filesPage(s *sdk.Session, directory string, page *sdk.Page[sdk.F
 			}
 			ctx = templ.InitializeContext(ctx)
 			if s.State != sdk.StateRunning {
-				templ_7745c5c3_Err = notRunning(s, "Files can be read only while it runs. Artifacts outlive it.").Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = notRunning(s, "Files can be read only while it runs. Artifacts and snapshots outlive it.").Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

@@ -119,8 +119,9 @@ var tones = func() map[string]string {
 	tones := map[string]string{}
 	for tone, words := range map[string]string{
 		"good": "running active allowed allow succeeded approved consumed answered connected confirmed current permitted open passes",
-		"warn": "pending queued cordoned draining starting gate medium standing advice unknown suspended unconfirmed held offline unverified interrupted",
-		"bad":  "denied deny revoked failed quarantined high risky latched deleting silent widens killed invalid shut",
+		"warn": "pending queued cordoned draining starting gate medium standing advice unknown suspended unconfirmed held offline unverified interrupted public replaced",
+		"calm": "paused",
+		"bad":  "denied deny revoked failed quarantined high risky latched deleting silent widens killed invalid shut deleted",
 	} {
 		for word := range strings.FieldsSeq(words) {
 			tones[word] = tone

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -36,6 +37,28 @@ func (v *visit) number(name string) int64 {
 		v.ok(problem.Invalid(name, "must be a whole number"))
 	}
 	return number
+}
+
+// between is number for a field in which 0 does not stand for a default.
+func (v *visit) between(name string, least, most int64) int64 {
+	number := v.number(name)
+	if number < least || number > most {
+		v.ok(problem.Invalid(name, "must be from %d to %d", least, most))
+	}
+	return number
+}
+
+func (v *visit) decimal(name string) float64 {
+	number, err := strconv.ParseFloat(cmp.Or(v.field(name), "0"), 64)
+	if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
+		v.ok(problem.Invalid(name, "must be a number"))
+	}
+	return number
+}
+
+// typed is a number as a field holds it, where empty stands for 0.
+func typed[Number int64 | float64](n Number) string {
+	return either(n == 0, "", strconv.FormatFloat(float64(n), 'f', -1, 64))
 }
 
 var (

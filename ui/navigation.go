@@ -26,6 +26,9 @@ var (
 		{label: "Evidence", path: "evidence", needs: sdk.ActionEvidenceRead},
 		{label: "Kills", path: "kills", needs: sdk.ActionSessionsRead},
 		{label: "Assurance", path: "assurance", needs: sdk.ActionEvidenceRead},
+		{heading: "Storage", label: "Templates", path: "templates", needs: sdk.ActionSessionsRead},
+		{label: "Snapshots", path: "snapshots", needs: sdk.ActionSessionsRead},
+		{label: "Volumes", path: "volumes", needs: sdk.ActionSessionsRead},
 		{heading: "Settings", label: "Policies", path: "policies", needs: sdk.ActionPoliciesRead},
 		{label: "Secrets", path: "secrets", needs: sdk.ActionPoliciesRead},
 		{label: "Service accounts", path: "accounts", needs: sdk.ActionAccessRead},
@@ -38,7 +41,7 @@ var (
 
 func (v *visit) navigation() (entries []entry) {
 	section := append(strings.Split(v.r.URL.EscapedPath(), "/"), "")[3]
-	section = cmp.Or(map[string]string{"editor": "policies"}[section], strings.TrimPrefix(section, "tenants"))
+	section = cmp.Or(map[string]string{"editor": "policies", "builds": "templates"}[section], strings.TrimPrefix(section, "tenants"))
 	for _, e := range either(v.tenant == "", platformSections, tenantSections) {
 		if e.address, e.current = strings.TrimSuffix(v.to(e.path), "/"), e.path == section; e.needs == "" || v.can(e.needs) {
 			entries = append(entries, e)

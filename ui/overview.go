@@ -42,6 +42,16 @@ func (v *visit) overview() templ.Component {
 	return v.overviewPage(o)
 }
 
+func (o overview) tally() string {
+	tally := figure(o.live[sdk.StateRunning]) + " running"
+	for _, state := range []string{sdk.StatePaused, sdk.StateQuarantined} {
+		if o.live[state] > 0 {
+			tally += ", " + figure(o.live[state]) + " " + state
+		}
+	}
+	return tally
+}
+
 func dayCharts(hours []sessions.Hour, withUsage bool) []series {
 	charts := []series{
 		{title: "Sessions started", ceiling: 4, format: figure[float64]},

@@ -197,7 +197,7 @@ func (v *visit) overviewPage(o overview) templ.Component {
 						}
 						return nil
 					})
-					templ_7745c5c3_Err = card(figure(o.live[sdk.StateRunning])+" running"+either(o.live[sdk.StateQuarantined] > 0, ", "+figure(o.live[sdk.StateQuarantined])+" quarantined", "")).Render(templ.WithChildren(ctx, templ_7745c5c3_Var6), templ_7745c5c3_Buffer)
+					templ_7745c5c3_Err = card(o.tally()).Render(templ.WithChildren(ctx, templ_7745c5c3_Var6), templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}

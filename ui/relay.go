@@ -17,6 +17,7 @@ import (
 
 // relayed are the routes of the API that a page can link to.
 var relayed = regexp.MustCompile(`^(sessions/\w+/(terminal|files|files/archive|processes/\w+/recording)|` +
+	`snapshots/\w+/files|templates/\w[\w.-]*/packages|` +
 	`(artifacts|events)/\w+/content|approvals/\w+/body|assurance/runs/\w+/report|evidence/export|events/export|usage/csv)$`)
 
 // api returns the address of a download or a terminal.

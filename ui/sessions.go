@@ -36,12 +36,14 @@ var sessionTabs = []entry{
 	{label: "Files", path: "files", needs: sdk.ActionFilesRead},
 	{label: "Artifacts", path: "artifacts", needs: sdk.ActionEvidenceRead},
 	{label: "Recordings", path: "recordings", needs: sdk.ActionEvidenceRead},
+	{label: "State", path: "state", needs: sdk.ActionSessionsRead},
+	{label: "Links", path: "links", needs: sdk.ActionSessionsRead},
 	{label: "Controls", path: "controls", needs: sdk.ActionSessionsRead},
 }
 
 func (v *visit) resources() templ.Component {
 	s := v.session()
-	if v.err != nil || s.EndedAt != nil || s.StartedAt == nil {
+	if v.err != nil || s.EndedAt != nil || s.StartedAt == nil || s.PausedAt != nil {
 		return v.resourcesPage(s, nil)
 	}
 	cpu := series{title: "CPUs", ceiling: s.CPUs, slots: 60, format: figure[float64], headline: "–"}

@@ -18,7 +18,7 @@ type limit struct{ name, label string }
 
 var limits = []limit{
 	{"max_sessions", "Sessions at once"}, {"max_cpus", "CPUs"}, {"max_memory_mib", "Memory, MiB"}, {"max_disk_mib", "Disk, MiB"},
-	{"max_stored_bytes", "Stored, bytes"}, {"max_session_seconds", "A session's life, seconds"},
+	{"max_stored_bytes", "Stored, bytes"}, {"max_state_bytes", "Saved state, bytes"}, {"max_session_seconds", "A session's life, seconds"},
 	{"creates_per_minute", "Creates a minute"}, {"requests_per_minute", "API calls a minute"},
 }
 
