@@ -21,10 +21,15 @@ import (
 func TestEachRoleSeesOnlyItsControls(t *testing.T) {
 	o := newOffice(t, "")
 	pages := o.workday("")
+	pages["links"] = pages["timeline"] + "/links"
 	const owner, developer, approver, auditor = sdk.RoleOwner, sdk.RoleDeveloper, sdk.RoleApprover, sdk.RoleAuditor
 	controls := map[string]map[string][]string{
-		"overview": {"Kill…": {owner, developer, approver}, "Members": {owner, auditor}, "Quotas and usage": {owner, developer, auditor}, "Platform": nil},
-		"timeline": {"Terminal": {owner, developer}, "Files": {owner, developer}, "End": {owner, developer}, "Draft a rule": {owner, developer}},
+		"overview":  {"Kill…": {owner, developer, approver}, "Members": {owner, auditor}, "Quotas and usage": {owner, developer, auditor}, "Platform": nil},
+		"timeline":  {"Terminal": {owner, developer}, "Files": {owner, developer}, "End": {owner, developer}, "Draft a rule": {owner, developer}, "Pause": {owner, developer}},
+		"state":     {"Take a snapshot": {owner, developer}, "Roll back": {owner, developer}, "Start the copies": {owner, developer}},
+		"snapshot":  {"Start a session": {owner, developer}, "Delete": {owner, developer}, "/home/user/triage.sh": {owner, developer}},
+		"templates": {"Build a template": {owner, developer}}, "volumes": {"Create": {owner, developer}, "Delete": {owner, developer}},
+		"links":    {"Open a link": {owner, developer}},
 		"approval": {"Approve once": {owner, approver}}, "receipt": {"Lift the kill": {owner}}, "kills": {"Everything in acme": {owner, approver}},
 		"editor": {"Save a revision": {owner, developer}}, "secrets": {"Revoke": {owner}}, "findings": {"Acknowledge": {owner, auditor}},
 		"assurance": {"Run the probes": {owner, developer}}, "claims": {"Save the claim": {owner}}, "exceptions": {"Ask": {owner, developer}},
@@ -90,6 +95,8 @@ func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
 	absent := owner.open(file + "absent")
 	assert.Equal(t, []any{http.StatusNotFound, "text/html; charset=utf-8"}, []any{absent.status, absent.header.Get("Content-Type")})
 	assert.Equal(t, http.StatusForbidden, owner.open(strings.Replace(file, "/files?", "/files/archive?", 1)+"/tmp").status, "a link's token is for it alone")
+	changed := owner.open(origin + fileLink.FindStringSubmatch(owner.open(o.at(pages["snapshot"])).body)[1] + "&path=/home/user/triage.sh")
+	assert.Equal(t, []string{sent.body, sent.header.Get("Content-Disposition")}, []string{changed.body, changed.header.Get("Content-Disposition")})
 	assert.Equal(t, http.StatusForbidden, auditor.open(file+"triage.sh").status)
 	assert.Equal(t, http.StatusForbidden, auditor.open(o.at(pages["files"])).status)
 	refusals := must(sdk.Collect(o.owner.Records(t.Context(), sdk.RecordFilter{SessionID: path.Base(pages["timeline"]), Types: []string{sdk.RecordRefusal}, Text: "/console/"})))(t)

@@ -65,6 +65,8 @@ func (o *office) workday(odd string) map[string]string {
 		shellword.Quote(fmt.Sprintf(`{"order":"A-1042","amount":480,"reason":"arrived damaged%s"}`, strings.ReplaceAll(named, `"`, `\"`)))+" https://pay.test/v1/refunds")
 	question := must(o.backend.Ask(ctx, b.ID, sdk.Ask{Question: "The order is 40 days old. Does the 30-day limit apply?" + odd}))(t)
 	must(o.owner.Invite(ctx, sdk.InvitationRequest{Roles: []string{sdk.RoleApprover}, Note: "The support rota" + named}))(t)
+	must(o.backend.CreateSnapshot(ctx, b.ID, sdk.SnapshotRequest{Name: "before-refund", DiskOnly: true}))(t)
+	must(o.backend.CreateVolume(ctx, sdk.VolumeRequest{Name: "ticket-cache", Customer: "retail" + named}))(t)
 	denial := must(sdk.Collect(o.owner.Records(ctx, sdk.RecordFilter{SessionID: b.ID, Outcome: sdk.OutcomeDenied, Source: sdk.SourceGateway})))(t)[0]
 
 	pages := map[string]string{
@@ -72,8 +74,9 @@ func (o *office) workday(odd string) map[string]string {
 		"receipt": "/kills/" + kill.ID, "editor": fmt.Sprint("/editor?record=", denial.Index), "revisions": "/policies/support/revisions",
 		"record": fmt.Sprint("/evidence/", denial.Index), "output": fmt.Sprint("/evidence/", slices.MaxFunc(b.records(sdk.RecordCommandExit), byOutput).Index),
 		"account": "/accounts/default", "issuer": "/issuers?change=sso", "secret": "/secrets?change=collab", "missing": "/sessions/" + url.PathEscape("x"+odd),
+		"snapshot": "/snapshots/before-refund", "new-session": "/sessions/new", "new-build": "/builds/new",
 	}
-	for _, name := range strings.Fields("processes resources terminal files artifacts recordings controls") {
+	for _, name := range strings.Fields("processes resources terminal files artifacts recordings state controls") {
 		pages[name] = "/sessions/" + b.ID + "/" + name
 	}
 	o.policy("release", "{version: 1, tier: assurance, assurance: {required: true}}")
@@ -94,7 +97,7 @@ func byOutput(a, b sdk.Record) int {
 	return cmp.Compare(cmp.Or(a.Content, &sdk.Content{}).Size, cmp.Or(b.Content, &sdk.Content{}).Size)
 }
 
-var sections = strings.Fields("sessions approvals findings evidence kills assurance policies secrets accounts members issuers usage")
+var sections = strings.Fields("sessions approvals findings evidence kills assurance templates snapshots volumes policies secrets accounts members issuers usage")
 
 func (b tab) settle() {
 	b.do("waitForSelector", `.hint:text-matches("…$")`, map[string]string{"state": "detached"})
@@ -131,7 +134,7 @@ func TestEveryConsolePageIsAccessibleAndFitsAPhone(t *testing.T) {
 	owner := o.desk(sdk.RoleOwner)
 	owner.see("bulkhead run --")
 	owner.inspect("empty")
-	for _, name := range strings.Fields("sessions approvals findings kills assurance assurance/claims assurance/exceptions policies secrets") {
+	for _, name := range strings.Fields("sessions approvals findings kills assurance assurance/claims assurance/exceptions builds snapshots volumes policies secrets") {
 		require.Equal(t, http.StatusOK, owner.open("/"+name))
 		owner.do("waitForSelector", ".empty")
 	}
@@ -157,6 +160,7 @@ func TestHostileTextStaysInertInTheConsole(t *testing.T) {
 	pages, shown := o.workday(odd), map[string]bool{}
 	pages["search"] = "/evidence?text=" + url.QueryEscape(odd) + "&session_id=" + url.QueryEscape(odd)
 	pages["aim"] = "/kills?scope=customer&target=" + url.QueryEscape(odd)
+	pages["builds"] = "/builds?template=" + url.QueryEscape(odd)
 	pages["directory"] = pages["files"] + "?path=" + url.QueryEscape(odd)
 	for name, path := range pages {
 		require.Less(t, owner.open(path), http.StatusInternalServerError, name)
@@ -167,7 +171,7 @@ func TestHostileTextStaysInertInTheConsole(t *testing.T) {
 		assert.False(t, strings.ContainsAny(all, "\u202e\x1b"), name)
 		shown[name] = strings.Contains(all, `<img src=x onerror=alert(1)>\u202e`)
 	}
-	for _, name := range strings.Fields("overview sessions timeline processes files artifacts recordings controls approvals approval question kills receipt editor revisions evidence members usage report exceptions") {
+	for _, name := range strings.Fields("overview sessions timeline processes files artifacts recordings controls approvals approval question kills receipt editor revisions evidence members usage report exceptions snapshot volumes builds") {
 		assert.True(t, shown[name], "%s shows it, as text", name)
 	}
 }

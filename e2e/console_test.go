@@ -208,9 +208,10 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.fill("subject", "ci", "max_sessions", "1.5")
 	owner.click("Set")
 	owner.see("max_sessions: must be a whole number")
-	owner.fill("max_sessions", "3")
+	owner.fill("max_sessions", "3", "max_state_bytes", "1048576")
 	owner.follow("Set")
 	owner.see("0 of 3")
+	owner.see("0 B of 1 MiB")
 	assert.Contains(t, ask[string](owner, "download", labelled("CSV")), "identity,cpu_seconds")
 
 	owner.open("/members")
