@@ -75,7 +75,7 @@ func (r *reader) ports(list *yaml.Node, tier string) []PortGrant {
 	}, "public")
 }
 
-func (g PortGrant) covers(other PortGrant) bool {
+func (g PortGrant) covers(other PortGrant) bool { //nolint:unused // through a type parameter
 	from, to, _ := parsePortRange(g.Port)
 	first, last, _ := parsePortRange(other.Port)
 	return from <= first && last <= to && (g.Public || !other.Public)

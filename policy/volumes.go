@@ -27,7 +27,7 @@ func (r *reader) volumes(list *yaml.Node) []VolumeGrant {
 	}, "read_only")
 }
 
-func (g VolumeGrant) covers(other VolumeGrant) bool {
+func (g VolumeGrant) covers(other VolumeGrant) bool { //nolint:unused // through a type parameter
 	prefix, wild := strings.CutSuffix(g.Name, "*")
 	return (g.Name == other.Name || (wild && strings.HasPrefix(other.Name, prefix))) && (other.ReadOnly || !g.ReadOnly)
 }

@@ -132,7 +132,7 @@ func (c *Client) FollowBuild(ctx context.Context, id string, log io.Writer) (*Bu
 	if err != nil {
 		return nil, err
 	}
-	defer events.close() //nolint:errcheck // it was only read
+	defer events.close()
 	for {
 		var event BuildEvent
 		switch err := events.next(&event); {

@@ -63,10 +63,10 @@ func (s *Service) CreateLink(ctx context.Context, caller *tenants.Caller, sessio
 		row, err := store.Get[session](tx, store.ByID(row.ID))
 		if err := cmp.Or(errLock, err); err != nil {
 			return err
-		} else if row.State != sdk.StatePaused {
-			err = row.requireRunning()
+		} else if err := row.requireRunning(); err != nil && row.State != sdk.StatePaused {
+			return err
 		}
-		if err := cmp.Or(err, row.checkPort(tx, fresh.Port, fresh.Public), store.RequireRoom[link](tx, "links to one session", maxLinks, inSession(row.ID), unexpired())); err != nil {
+		if err := cmp.Or(row.checkPort(tx, fresh.Port, fresh.Public), store.RequireRoom[link](tx, "links to one session", maxLinks, inSession(row.ID), unexpired())); err != nil {
 			return err
 		}
 		kind := map[bool]string{true: "public", false: "private"}[fresh.Public]

@@ -48,7 +48,7 @@ func (c *overSocket) Read(p []byte) (int, error) {
 			c.message = message
 		}
 		n, err := c.message.Read(p)
-		if err == io.EOF { //nolint:errorlint // a wrapped one is a break
+		if err == io.EOF { // a wrapped one is a break
 			c.message, err = nil, nil
 		}
 		if n > 0 || err != nil {

@@ -35,7 +35,7 @@ type whole struct {
 
 func (w *whole) Read(p []byte) (int, error) {
 	n, err := w.ReadCloser.Read(p)
-	if w.missing -= int64(n); err != io.EOF { //nolint:errorlint // any other is a failure already
+	if w.missing -= int64(n); err != io.EOF { // any other is a failure already
 		return n, err
 	} else if cause := w.reply.Trailer.Get(wire.CorruptTrailer); cause != "" {
 		return n, wire.Errorf(wire.CodeCorrupt, "%s", cause)
