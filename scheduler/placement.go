@@ -101,21 +101,30 @@ func Place(tx *store.Tx, wanted Wanted) (workerID string, _ error) {
 
 // choose locks a worker that fits. The database checks the fit again once it has the lock.
 func (w Wanted) choose(tx *store.Tx, among ...store.Clause) (*worker, error) {
-	among = append(among, atWork(), w.fits(), unlatched, store.If(len(w.Busy) > 0, store.Where("id NOT IN ?", w.Busy)), roomiest)
+	among = append(among, atWork(), w.fits(), unlatched, store.If(len(w.Busy) > 0, store.Where("id NOT IN ?", w.Busy)))
+	// Placements at the same moment take different workers. They wait only when they must, and then all in one order.
+	byID := store.OrderBy("id")
+	tries := [][]store.Clause{{connected, roomiest, store.SkipLocked}, {connected, byID, store.ForUpdate}, {store.Where("NOT ?", w.Patient), byID, store.ForUpdate}}
 	if len(w.Near) > 0 {
 		near := store.Where("id IN ? AND 2 * reserved_sessions < max_sessions AND 2 * reserved_memory_mib < max_memory_mib", w.Near)
-		if chosen, err := store.Maybe[worker](tx, append(slices.Clip(among), near, connected, store.SkipLocked)...); chosen != nil || err != nil {
-			return chosen, err
-		}
+		tries = slices.Insert(tries, 0, []store.Clause{near, connected, roomiest, store.SkipLocked})
 	}
-	// Placements at the same moment take different workers, and wait only when they must.
-	for _, how := range [][]store.Clause{{connected, store.SkipLocked}, {connected, store.ForUpdate}, {store.Where("NOT ?", w.Patient), store.ForUpdate}} {
-		if chosen, err := store.Maybe[worker](tx, slices.Concat(among, how)...); chosen != nil || err != nil {
+	for _, how := range tries {
+		var chosen *worker
+		// A worker that no longer fits stays locked, unless the try is undone. Waiting with that lock could deadlock.
+		if err := tx.Try(func(tx *store.Tx) (err error) {
+			if chosen, err = store.Maybe[worker](tx, slices.Concat(among, how)...); chosen == nil && err == nil {
+				return errNoneFits
+			}
+			return err
+		}); !errors.Is(err, errNoneFits) {
 			return chosen, err
 		}
 	}
 	return nil, nil
 }
+
+var errNoneFits = errors.New("no worker fits")
 
 func (w Wanted) explain(tx *store.Tx, serving store.Clause, refused []string, refusal error) error {
 	type sizes struct{ Workers, Millis, Memory int64 }

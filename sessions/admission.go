@@ -107,8 +107,11 @@ func (s *Service) admit(tx *store.Tx, own *task, row *session, how admission) (*
 	if err == nil {
 		err = s.place(tx, row, from, how)
 	}
+	if errors.As(err, new(*sdk.Problem)) {
+		err = cmp.Or(requireUnlatched(tx, row), err)
+	}
 	if err != nil {
-		return nil, cmp.Or(requireUnlatched(tx, row), err)
+		return nil, err
 	} else if row.ImageID != "" {
 		err = templates.Grant(tx, row.ImageID, row.WorkerID)
 	}
