@@ -90,7 +90,7 @@ func TestCancelACreateAtEachStep(t *testing.T) {
 	defer connected.Close()
 	runtime, err := sandbox.NewRuntime(connected, dev.Layout())
 	require.NoError(t, err)
-	cache := images.Config{Dir: t.TempDir(), CacheBytes: 1 << 40, MaxImageBytes: 1 << 40, Log: slog.Default()}
+	cache := images.Config{Dir: filepath.Join(dev.Layout().Data, "layers"), CacheBytes: 1 << 40, MaxImageBytes: 1 << 40, Log: slog.Default()}
 	image := must(images.Open(t.Context(), cache, dev.Layout().Runtime.BaseImage(), must(runtime.OwnFiles())(t)))(t).Base
 
 	steps := 0

@@ -125,7 +125,7 @@ func TestTheSpoolOutlastsALostLinkAndACrash(t *testing.T) {
 	b.start("sleep 1; /bin/true unshipped$((1+1)); sleep 99")
 	d.link.cut()
 	eventually(t, "the worker has spooled it", func() bool {
-		return slices.ContainsFunc(must(filepath.Glob(filepath.Join(d.Layout().Data, "sessions", b.ID, "spool.*", "*")))(t), func(path string) bool {
+		return slices.ContainsFunc(must(filepath.Glob(filepath.Join(d.Layout().Data, "sessions", b.ID, "spool", "*")))(t), func(path string) bool {
 			return bytes.Contains(must(os.ReadFile(path))(t), []byte("unshipped2"))
 		})
 	})

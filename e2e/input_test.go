@@ -28,7 +28,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		{create, `{"cpus":"two"}`, 400, "cpus"},
 		{create, `{"timeout_seconds":-1}`, 400, "timeout_seconds"},
 		{create, `{"memory":512}`, 400, "memory: unexpected property"},
-		{create, `{"template":"other"}`, 400, "template.*base"},
+		{create, `{"template":"other"}`, 400, "no template .other."},
 		{create, `{"policy":"other"}`, 400, "policy"},
 		{create, `{"env":{"A=B":"c"}}`, 400, "env"},
 		{create, `{"labels":{"a b":"c"}}`, 400, "labels.*63"},
