@@ -42,7 +42,9 @@ func (r *Runtime) Destroy(ctx context.Context, name Name) error {
 	if err := errors.Join(cgroup.Remove(), r.network(name.ID).remove()); err != nil {
 		return err
 	}
-	return os.RemoveAll(r.dir(name.ID))
+	// containerd removes this only later, and never if it is stopped first.
+	work := filepath.Join(r.layout.Data, "containerd", "io.containerd.runtime.v2.task", r.layout.Namespace(name.TenantID), name.ID)
+	return errors.Join(os.RemoveAll(work), os.RemoveAll(r.dir(name.ID)))
 }
 
 func deleteTask(ctx context.Context, container client.Container) error {
