@@ -72,6 +72,14 @@ var routeTable = map[string]expectation{
 	"signal":         {call: onProcess + `/signal {"signal":"CONT"}`, allowed: doers, status: 204},
 	"resize":         {call: onProcess + "/resize {}", allowed: doers, status: 204},
 
+	"run-code":          {call: onSession + `/code {"language":"bash","code":""}`, allowed: doers, status: 200},
+	"stream-code":       {call: onSession + `/code/stream {"language":"bash","code":""}`, allowed: doers, status: 200},
+	"create-context":    {call: onSession + "/contexts", allowed: doers, status: 201},
+	"list-contexts":     {call: onSession + "/contexts", allowed: readers, status: 200},
+	"interrupt-context": {call: onSession + "/contexts/bash/interrupt", allowed: doers, status: 204},
+	"restart-context":   {call: onSession + "/contexts/bash/restart", allowed: doers, status: 204},
+	"delete-context":    {call: onSession + "/contexts/bash", allowed: doers, status: 204},
+
 	"read-file":       {call: onSession + "/files?path=.bashrc", allowed: doers, status: 200},
 	"write-file":      {call: onSession + "/files?path=a x", allowed: doers, status: 200},
 	"remove-file":     {call: onSession + "/files?path=<file>", allowed: doers, status: 204},

@@ -1,5 +1,5 @@
 // Package guest is the agent inside a sandbox. It runs commands, with or without
-// a terminal, and reads, writes and watches files for the worker.
+// a terminal, and cells of code, and reads, writes and watches files for the worker.
 //
 // It belongs to the workload, so it decides nothing and holds no secret. It
 // exists to be useful, and nothing outside relies on its honesty.
@@ -31,6 +31,7 @@ type agent struct {
 	Config
 	spawner   *spawner
 	processes processTable
+	contexts  contextTable
 }
 
 // Serve runs the agent, and returns only on failure.
@@ -55,25 +56,30 @@ func Serve(config Config) error {
 func (a *agent) routes() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]wire.Handler{
-		"GET /info":                   a.info,
-		"POST /relieve":               a.relieveMemory,
-		"POST /processes":             a.startProcess,
-		"GET /processes/{id}/output":  a.onProcess(attach),
-		"POST /processes/{id}/stdin":  a.onProcess(writeStdin),
-		"POST /processes/{id}/signal": a.onProcess(sendSignal),
-		"POST /processes/{id}/resize": a.onProcess(resize),
-		"DELETE /processes/{id}":      a.onProcess(a.forget),
-		"POST /ports/{port}":          relayPort,
-		"GET /files":                  a.onPath(readFile),
-		"PUT /files":                  a.onPath(writeFile),
-		"DELETE /files":               a.onPath(removeFile),
-		"GET /files/stat":             a.onPath(statFile),
-		"GET /files/list":             a.onPath(listDirectory),
-		"POST /files/mkdir":           a.onPath(makeDirectory),
-		"POST /files/move":            a.onPath(moveFile),
-		"GET /files/watch":            a.onPath(watchDirectory),
-		"GET /files/archive":          a.onPath(packDirectory),
-		"PUT /files/archive":          a.onPath(unpackDirectory),
+		"GET /info":                     a.info,
+		"POST /relieve":                 a.relieveMemory,
+		"POST /processes":               a.startProcess,
+		"GET /processes/{id}/output":    a.onProcess(attach),
+		"POST /processes/{id}/stdin":    a.onProcess(writeStdin),
+		"POST /processes/{id}/signal":   a.onProcess(sendSignal),
+		"POST /processes/{id}/resize":   a.onProcess(resize),
+		"DELETE /processes/{id}":        a.onProcess(a.forget),
+		"GET /contexts":                 a.listContexts,
+		"POST /contexts":                a.createContext,
+		"DELETE /contexts/{id}":         a.onContext(a.deleteContext),
+		"POST /contexts/{id}/restart":   a.onContext((*codeContext).restart),
+		"POST /contexts/{id}/interrupt": a.onContext((*codeContext).interrupt),
+		"POST /ports/{port}":            relayPort,
+		"GET /files":                    a.onPath(readFile),
+		"PUT /files":                    a.onPath(writeFile),
+		"DELETE /files":                 a.onPath(removeFile),
+		"GET /files/stat":               a.onPath(statFile),
+		"GET /files/list":               a.onPath(listDirectory),
+		"POST /files/mkdir":             a.onPath(makeDirectory),
+		"POST /files/move":              a.onPath(moveFile),
+		"GET /files/watch":              a.onPath(watchDirectory),
+		"GET /files/archive":            a.onPath(packDirectory),
+		"PUT /files/archive":            a.onPath(unpackDirectory),
 	} {
 		mux.Handle(pattern, handler)
 	}

@@ -29,9 +29,8 @@ func (a *agent) resolveCommand(request wire.StartProcess) (c command, err error)
 	if c.account, err = a.account(request.User); err != nil {
 		return c, err
 	}
-	c.cwd = a.resolvePath(cmp.Or(request.Cwd, "."), c.account)
-	if info, err := os.Stat(c.cwd); err != nil || !info.IsDir() {
-		return c, wire.Errorf(wire.CodeInvalid, "cwd: %q is not a directory in the sandbox", c.cwd)
+	if c.cwd, err = a.resolveCwd(request.Cwd, c.account); err != nil {
+		return c, err
 	}
 	c.env = map[string]string{"PATH": defaultPath, "HOME": c.account.Home, "USER": c.account.name, "LOGNAME": c.account.name}
 	if request.TTY != nil {
@@ -50,6 +49,14 @@ func (a *agent) resolveCommand(request wire.StartProcess) (c command, err error)
 	}
 	c.path, err = c.findProgram()
 	return c, err
+}
+
+func (a *agent) resolveCwd(cwd string, who account) (string, error) {
+	cwd = a.resolvePath(cmp.Or(cwd, "."), who)
+	if info, err := os.Stat(cwd); err != nil || !info.IsDir() {
+		return "", wire.Errorf(wire.CodeInvalid, "cwd: %q is not a directory in the sandbox", cwd)
+	}
+	return cwd, nil
 }
 
 func shell() string {

@@ -30,7 +30,6 @@ func (a *agent) relieveMemory(w *wire.Response, _ *http.Request) error {
 	for _, p := range a.processes.all() {
 		if !p.finished() && slices.Contains(p.tree.members(tasks), victim.pid) {
 			p.oomKilled.Store(true)
-			break
 		}
 	}
 	return w.JSON(wire.Relief{Killed: unix.Kill(victim.pid, unix.SIGKILL) == nil})

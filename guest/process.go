@@ -26,6 +26,8 @@ type process struct {
 	output    *window
 	exited    chan struct{}
 	oomKilled atomic.Bool
+	// cell is set if it is code in a context. Its tree is then the kernel's.
+	cell *cell
 
 	// inputTurn has room for one writer, so writes do not interleave.
 	inputTurn chan struct{}
@@ -83,18 +85,23 @@ func (p *process) supervise(ended <-chan unix.WaitStatus) {
 		}
 	}
 
-	exit := wire.Exit{Code: int32(status.ExitStatus()), OOMKilled: p.oomKilled.Load()}
-	if status.Signaled() {
-		exit.Code = 128 + int32(status.Signal())
-	}
 	p.killing.Lock()
 	defer p.killing.Unlock()
-	p.output.finish(exit)
+	p.output.finish(wire.Exit{Code: exitCode(status), OOMKilled: p.oomKilled.Load()})
 }
 
-func (p *process) finished() bool {
+func exitCode(status unix.WaitStatus) int32 {
+	if status.Signaled() {
+		return 128 + int32(status.Signal())
+	}
+	return int32(status.ExitStatus())
+}
+
+func (p *process) finished() bool { return closed(p.exited) }
+
+func closed(done <-chan struct{}) bool {
 	select {
-	case <-p.exited:
+	case <-done:
 		return true
 	default:
 		return false

@@ -60,7 +60,11 @@ func (a *agent) startProcess(w *wire.Response, r *http.Request) error {
 	if err := wire.Decode(r.Body, &request); err != nil {
 		return err
 	}
-	p, err := a.spawn(request)
+	start := a.spawn
+	if request.Cell != nil {
+		start = a.startCell
+	}
+	p, err := start(request)
 	if err != nil {
 		return err
 	}
@@ -96,8 +100,11 @@ func sendSignal(w *wire.Response, r *http.Request, p *process) error {
 	}
 	if p.finished() {
 		return errFinished
+	} else if p.cell != nil {
+		p.cell.signal(signal, request.Timeout)
+	} else {
+		p.signal(signal)
 	}
-	p.signal(signal)
 	return done(w)
 }
 

@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -17,6 +18,8 @@ const (
 // is never dropped: the command waits. Output that it has taken stays until the
 // room is needed, so that a restarted worker can ask for it again.
 type window struct {
+	// adding keeps the frames of one add together.
+	adding  sync.Mutex
 	mu      sync.Mutex
 	changed sync.Cond
 	frames  []wire.Frame
@@ -33,6 +36,14 @@ func newWindow() *window {
 }
 
 func (w *window) add(kind wire.FrameKind, data []byte) {
+	w.adding.Lock()
+	defer w.adding.Unlock()
+	for piece := range slices.Chunk(data, wire.MaxFrame) {
+		w.addFrame(kind, piece)
+	}
+}
+
+func (w *window) addFrame(kind wire.FrameKind, data []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for !w.discard && (w.end-w.start >= windowBytes || len(w.frames) >= windowFrames) {

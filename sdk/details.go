@@ -57,6 +57,8 @@ type CommandStart struct {
 	StdinBytes     int      `json:"stdin_bytes,omitempty"`
 	StdinOpen      bool     `json:"stdin_open,omitempty"`
 	TTY            *TTYSize `json:"tty,omitempty"`
+	// With ContextID, Command is a cell's code.
+	ContextID string `json:"context_id,omitempty"`
 }
 
 // CommandControl is a signal or a resize.

@@ -40,6 +40,7 @@ const (
 	CodeWorkerRevoked       = "worker_revoked"
 	CodeProgramNotFound     = "program_not_found"
 	CodeProcessNotFound     = "process_not_found"
+	CodeContextNotFound     = "context_not_found"
 	CodeProcessFinished     = "process_finished"
 	CodeProcessRunning      = "process_running"
 	CodeStdinClosed         = "stdin_closed"

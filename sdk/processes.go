@@ -73,6 +73,7 @@ type Process struct {
 	Argv        []string   `json:"argv,omitempty"`
 	User        string     `json:"user,omitempty"`
 	TTY         bool       `json:"tty"`
+	ContextID   string     `json:"context_id,omitempty" doc:"Of a cell, whose code is the command"`
 	Exit        *Exit      `json:"exit,omitempty"`
 	Error       *Problem   `json:"error,omitempty" doc:"Why it was lost"`
 	OutputBytes int64      `json:"output_bytes" doc:"Set once it has finished"`

@@ -20,19 +20,26 @@ const (
 	EventHeartbeat = "heartbeat"
 	EventExit      = "exit"
 	EventError     = "error"
+	// These are only in a cell's stream.
+	EventCell      = "cell"
+	EventResult    = "result"
+	EventException = "exception"
 )
 
 // Event is one line of a command's stream. The first is a start, and the last
 // an exit or an error.
 type Event struct {
-	Type      string   `json:"type" enum:"start,stdout,stderr,gap,heartbeat,exit,error"`
-	ProcessID string   `json:"process_id,omitempty" doc:"With start"`
-	PID       int32    `json:"pid,omitempty" doc:"With start"`
-	Data      []byte   `json:"data,omitempty" doc:"With stdout and stderr"`
-	Missing   int64    `json:"missing,omitempty" doc:"With gap: bytes that are no longer kept"`
-	Offset    int64    `json:"offset,omitempty" doc:"Where to re-attach to get what follows this event"`
-	Exit      *Exit    `json:"exit,omitempty"`
-	Error     *Problem `json:"error,omitempty"`
+	Type           string         `json:"type" enum:"start,stdout,stderr,gap,heartbeat,exit,error,cell,result,exception"`
+	ProcessID      string         `json:"process_id,omitempty" doc:"With start"`
+	PID            int32          `json:"pid,omitempty" doc:"With start"`
+	Data           []byte         `json:"data,omitempty" doc:"With stdout and stderr"`
+	Missing        int64          `json:"missing,omitempty" doc:"With gap: bytes that are no longer kept"`
+	Offset         int64          `json:"offset,omitempty" doc:"Where to re-attach to get what follows this event"`
+	Exit           *Exit          `json:"exit,omitempty"`
+	Error          *Problem       `json:"error,omitempty"`
+	ExecutionCount int64          `json:"execution_count,omitempty" doc:"With cell, which is sent when its turn has come"`
+	Result         *RichResult    `json:"result,omitempty"`
+	Exception      *CellException `json:"exception,omitempty"`
 }
 
 // ErrOutputGap means that output was dropped while nobody was attached.
@@ -99,6 +106,19 @@ const resumeFor = time.Minute
 // Wait copies the output until the command exits, and re-attaches if the stream
 // breaks. If output was lost meanwhile, it returns the exit with ErrOutputGap.
 func (s *Stream) Wait(ctx context.Context, stdout, stderr io.Writer) (*Exit, error) {
+	return s.Follow(ctx, func(event Event) (err error) {
+		switch event.Type {
+		case EventStdout:
+			_, err = stdout.Write(event.Data)
+		case EventStderr:
+			_, err = stderr.Write(event.Data)
+		}
+		return err
+	})
+}
+
+// Follow is Wait for whoever wants the events themselves, such as a cell's results.
+func (s *Stream) Follow(ctx context.Context, take func(Event) error) (*Exit, error) {
 	defer func() { _ = s.Close() }()
 	var gap error
 	for {
@@ -107,15 +127,13 @@ func (s *Stream) Wait(ctx context.Context, stdout, stderr io.Writer) (*Exit, err
 			err = s.resume(ctx, err)
 		}
 		switch {
-		case err != nil:
-		case event.Type == EventStdout:
-			_, err = stdout.Write(event.Data)
-		case event.Type == EventStderr:
-			_, err = stderr.Write(event.Data)
+		case err != nil, event.Type == "", event.Type == EventHeartbeat:
 		case event.Type == EventGap:
 			gap = fmt.Errorf("%w: %d bytes before offset %d", ErrOutputGap, event.Missing, event.Offset)
 		case event.Exit != nil:
 			return event.Exit, gap
+		default:
+			err = take(event)
 		}
 		if err != nil {
 			return nil, err

@@ -74,6 +74,7 @@ func New(services Services) *Server {
 
 	s.sessionRoutes()
 	s.processRoutes()
+	s.codeRoutes()
 	s.terminalRoute()
 	s.fileRoutes()
 	s.templateRoutes()

@@ -10,22 +10,48 @@ import (
 
 // collect reads to the end, and keeps the start of each of the two outputs.
 func (s *Stream) collect(encoding string) (*sdk.ExecResult, error) {
+	result, err := s.collectAll(encoding)
+	if err != nil {
+		return nil, err
+	}
+	return &result.ExecResult, nil
+}
+
+// maxResults bounds a buffered cell's results, which have as many bytes as each output.
+const maxResults = 1000
+
+// collectAll keeps what a cell displays too.
+func (s *Stream) collectAll(encoding string) (*sdk.CodeResult, error) {
 	defer s.Close()
+	result, displayed := &sdk.CodeResult{Results: []sdk.RichResult{}}, 0
 	limit := int(s.box.Limits.OutputMiB) << 20
 	budget := s.box.service.buffers.open(s.box.TenantID)
 	defer budget.close()
 	kept, cut, gap := map[string][]byte{}, map[string]bool{}, false
 	for {
+		before := s.position
 		event, err := s.Next()
 		if err != nil {
 			return nil, err
 		}
-		if event.Exit != nil {
-			return &sdk.ExecResult{
+		switch size := int(s.position - before); event.Type {
+		case sdk.EventCell:
+			result.ExecutionCount = event.ExecutionCount
+		case sdk.EventException:
+			result.Exception = event.Exception
+		case sdk.EventResult:
+			if displayed += size; displayed > limit || len(result.Results) == maxResults || !budget.take(size*decodedWeight(event.Result)) {
+				cut[event.Type] = true
+			} else {
+				result.Results = append(result.Results, *event.Result)
+			}
+		case sdk.EventExit:
+			result.ExecResult = sdk.ExecResult{
 				ProcessID: s.ProcessID, Exit: *event.Exit, Truncated: gap || len(cut) > 0,
 				Stdout: encode(kept[sdk.EventStdout], encoding, gap || cut[sdk.EventStdout]),
 				Stderr: encode(kept[sdk.EventStderr], encoding, gap || cut[sdk.EventStderr]),
-			}, nil
+			}
+			return result, nil
 		}
 		if gap = gap || event.Type == sdk.EventGap; gap {
 			continue
@@ -39,6 +65,14 @@ func (s *Stream) collect(encoding string) (*sdk.ExecResult, error) {
 		}
 		kept[event.Type] = append(kept[event.Type], event.Data...)
 	}
+}
+
+// decodedWeight is about how much larger a result is in memory than as JSON.
+func decodedWeight(result *sdk.RichResult) int {
+	if result.Table != nil {
+		return 16
+	}
+	return 1
 }
 
 func encode(output []byte, encoding string, cut bool) string {

@@ -28,13 +28,18 @@ func (s *Service) Start(ctx context.Context, caller *tenants.Caller, sessionID s
 	if err != nil {
 		return nil, err
 	}
+	return s.start(ctx, caller, sessionID, start, request, idempotencyKey)
+}
+
+// start takes the request as it was sent too, which is what a retry repeats.
+func (s *Service) start(ctx context.Context, caller *tenants.Caller, sessionID string, start wire.StartProcess, request any, idempotencyKey string) (*Stream, error) {
 	box, err := s.findAndReach(ctx, caller, sdk.ActionCommandsRun, sessionID)
 	if err != nil {
 		return nil, err
 	}
 	p := &process{
-		SessionID: box.ID, ID: start.ID, Holder: box.Holder, State: sdk.ProcessRunning, Command: request.Command, Argv: request.Argv,
-		RunAs: request.User, TTY: request.TTY != nil, StartedAt: store.Now(),
+		SessionID: box.ID, ID: start.ID, Holder: box.Holder, State: sdk.ProcessRunning, Command: start.Command, Argv: start.Argv,
+		RunAs: start.User, TTY: start.TTY != nil, ContextID: describeStart(start).ContextID, StartedAt: store.Now(),
 	}
 	p.StoredBytes = p.commandBytes()
 	attempt := caller.Attempt(idempotencyKey)
@@ -81,10 +86,22 @@ func (s *Service) Start(ctx context.Context, caller *tenants.Caller, sessionID s
 }
 
 func describeStart(start wire.StartProcess) sdk.CommandStart {
-	return sdk.CommandStart{
-		ProcessID: start.ID, Command: start.Command, Argv: start.Argv, EnvNames: slices.Sorted(maps.Keys(start.Env)), Cwd: start.Cwd, User: start.User,
+	described := sdk.CommandStart{
+		ProcessID: start.ID, Command: start.Command, Argv: start.Argv, EnvNames: slices.Sorted(maps.Keys(ownEnv(start))), Cwd: start.Cwd, User: start.User,
 		TimeoutSeconds: start.Timeout.Seconds(), StdinBytes: len(start.Stdin), StdinOpen: start.StdinOpen, TTY: (*sdk.TTYSize)(start.TTY),
 	}
+	if start.Cell != nil {
+		described.ContextID = start.Cell.ContextID
+	}
+	return described
+}
+
+// ownEnv is the variables that the caller gave a command or a cell.
+func ownEnv(start wire.StartProcess) map[string]string {
+	if start.Cell != nil {
+		return start.Cell.Env
+	}
+	return start.Env
 }
 
 func noteStart(tx *store.Tx, p *process, attempt store.Attempt, stream *Stream, startErr error) error {

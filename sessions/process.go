@@ -30,6 +30,7 @@ type process struct {
 	Command     string
 	Argv        []string `gorm:"serializer:json"`
 	RunAs       string
+	ContextID   string
 	TTY         bool         `gorm:"column:tty"`
 	Outcome     wire.Outcome `gorm:"serializer:json"`
 	OutputBytes int64
@@ -51,7 +52,7 @@ func inSession(id string) store.Clause { return store.Where("session_id = ?", id
 func (p process) View() (string, sdk.Process) {
 	view := sdk.Process{
 		ID: p.ID, SessionID: p.SessionID, State: p.State, PID: p.PID, Command: p.Command, Argv: p.Argv,
-		User: p.RunAs, TTY: p.TTY, OutputBytes: p.OutputBytes, StartedAt: p.StartedAt, FinishedAt: p.FinishedAt,
+		User: p.RunAs, TTY: p.TTY, ContextID: p.ContextID, OutputBytes: p.OutputBytes, StartedAt: p.StartedAt, FinishedAt: p.FinishedAt,
 		Exit: exitOf(p.Outcome.Exit),
 	}
 	if p.Outcome.Error != nil {

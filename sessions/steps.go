@@ -82,13 +82,14 @@ func fieldsOf(pairs ...string) (fields []sdk.Field) {
 
 // commandStep has no subject where input can follow, which could be any command.
 func commandStep(start wire.StartProcess) tenants.Step {
-	line := render.CommandLine(describeStart(start))
+	described, env := describeStart(start), ownEnv(start)
+	line := render.CommandLine(described)
 	step := tenants.Step{Act: policy.Act{Kind: policy.StepCommand}, Body: []byte(line), Action: sdk.Action{
 		Summary: "run " + text.Abridge(line, 300),
-		Fields:  fieldsOf("user", start.User, "directory", start.Cwd),
+		Fields:  fieldsOf("user", start.User, "directory", start.Cwd, "context", described.ContextID),
 	}}
-	for _, name := range slices.Sorted(maps.Keys(start.Env)) {
-		step.Action.Fields = append(step.Action.Fields, sdk.Field{Name: approvals.VariablePrefix + name, Value: start.Env[name]})
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		step.Action.Fields = append(step.Action.Fields, sdk.Field{Name: approvals.VariablePrefix + name, Value: env[name]})
 	}
 	if len(start.Stdin) > 0 {
 		step.Body = fmt.Appendf(step.Body, "\n\n# Its input:\n%s", start.Stdin)
@@ -96,7 +97,7 @@ func commandStep(start wire.StartProcess) tenants.Step {
 	if start.StdinOpen || start.TTY != nil {
 		step.Action.Fields = append(step.Action.Fields, sdk.Field{Name: "input", Value: "stays open, and what is sent later is not held"})
 	} else {
-		step.Subject = strings.Join(slices.Concat(start.Argv, []string{start.Command, string(start.Stdin)}, slices.Collect(maps.Values(start.Env))), " ")
+		step.Subject = strings.Join(slices.Concat(start.Argv, []string{start.Command, string(start.Stdin)}, slices.Collect(maps.Values(env))), " ")
 	}
 	start.ID = ""
 	encoded, _ := json.Marshal(start)

@@ -30,6 +30,7 @@ type Stream struct {
 	release func()
 	// position is the offset of the next frame. What lies before from is skipped.
 	position, from int64
+	display        display
 }
 
 // Attach follows a command's output from offset on.
@@ -127,7 +128,10 @@ func (s *Service) replay(ctx context.Context, row *session, p *process, offset i
 }
 
 // Close stops following the command.
-func (s *Stream) Close() { s.release() }
+func (s *Stream) Close() {
+	s.release()
+	s.display.drop()
+}
 
 // Next returns the next piece of output, or the exit, which comes last. If the
 // stream breaks or the command is lost, it returns an error.
@@ -153,7 +157,13 @@ func (s *Stream) Next() (sdk.Event, error) {
 			return sdk.Event{Type: sdk.EventStdout, Data: frame.Payload, Offset: s.position}, nil
 		case wire.FrameStderr:
 			return sdk.Event{Type: sdk.EventStderr, Data: frame.Payload, Offset: s.position}, nil
+		case wire.FrameDisplay:
+			if event, whole := s.display.add(s.box, frame.Payload); whole {
+				event.Offset = s.position
+				return event, nil
+			}
 		case wire.FrameGap:
+			s.display.drop()
 			return sdk.Event{Type: sdk.EventGap, Missing: frame.Span(), Offset: s.position}, nil
 		}
 	}

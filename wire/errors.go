@@ -12,6 +12,7 @@ const (
 	CodeFileNotFound     = "file_not_found"
 	CodeProgramNotFound  = "program_not_found"
 	CodeProcessNotFound  = "process_not_found"
+	CodeContextNotFound  = "context_not_found"
 	CodeProcessFinished  = "process_finished"
 	CodeStdinClosed      = "stdin_closed"
 	CodePermissionDenied = "permission_denied"
@@ -38,7 +39,7 @@ const (
 )
 
 var guestCodes = []string{
-	CodeInvalid, CodeFileNotFound, CodeProgramNotFound, CodeProcessNotFound, CodeProcessFinished,
+	CodeInvalid, CodeFileNotFound, CodeProgramNotFound, CodeProcessNotFound, CodeContextNotFound, CodeProcessFinished,
 	CodeStdinClosed, CodePermissionDenied, CodeFileConflict, CodeDiskFull, CodePortClosed, CodeSandboxBusy, CodeSandboxError,
 }
 

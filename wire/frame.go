@@ -12,13 +12,14 @@ import (
 type FrameKind byte
 
 // A command's stream is FrameStart, then any output and gaps, then FrameEnd.
-// Offsets count the bytes of both output streams together, gaps included.
+// Offsets count the bytes of all outputs together, gaps included.
 const (
-	FrameStart  FrameKind = iota + 1 // Started, as JSON
-	FrameStdout                      // raw bytes
-	FrameStderr                      // raw bytes
-	FrameGap                         // a count of bytes that are no longer held
-	FrameEnd                         // Outcome, as JSON
+	FrameStart   FrameKind = iota + 1 // Started, as JSON
+	FrameStdout                       // raw bytes
+	FrameStderr                       // raw bytes
+	FrameGap                          // a count of bytes that are no longer held
+	FrameEnd                          // Outcome, as JSON
+	FrameDisplay                      // raw bytes: a cell's lines of JSON, with no other frame inside a line
 )
 
 const (
@@ -50,7 +51,7 @@ func GapFrame(length int64) Frame {
 // Span is how far the frame moves the offset.
 func (f Frame) Span() int64 {
 	switch f.Kind {
-	case FrameStdout, FrameStderr:
+	case FrameStdout, FrameStderr, FrameDisplay:
 		return int64(len(f.Payload))
 	case FrameGap:
 		return int64(binary.BigEndian.Uint64(f.Payload))
@@ -84,7 +85,7 @@ func ReadFrame(r io.Reader) (Frame, error) {
 		return Frame{}, err
 	}
 	kind, size := FrameKind(header[0]), binary.BigEndian.Uint32(header[1:])
-	if kind < FrameStart || kind > FrameEnd || size == 0 || size > MaxFrame {
+	if kind < FrameStart || kind > FrameDisplay || size == 0 || size > MaxFrame {
 		return Frame{}, fmt.Errorf("malformed frame of kind %d and %d bytes", kind, size)
 	}
 	frame := Frame{kind, make([]byte, size)}

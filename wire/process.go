@@ -19,6 +19,8 @@ type StartProcess struct {
 	StdinOpen bool          `json:"stdin_open,omitempty"`
 	TTY       *TTYSize      `json:"tty,omitempty"`
 	Timeout   time.Duration `json:"timeout,omitempty"`
+	// With Cell, Command is code, and Env is for the context's kernel if that has to start.
+	Cell *Cell `json:"cell,omitempty"`
 }
 
 // TTYSize is a terminal's size in characters.
@@ -30,6 +32,8 @@ type TTYSize struct {
 // Signal asks for a signal, such as "SIGTERM", to reach a command's whole tree.
 type Signal struct {
 	Name string `json:"name"`
+	// Timeout lets a cell be interrupted first, which keeps its context.
+	Timeout bool `json:"timeout,omitempty"`
 }
 
 // Started is the payload of FrameStart.

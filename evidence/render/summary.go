@@ -43,6 +43,9 @@ func Summary(record sdk.Record) string {
 
 // CommandLine is a command as one would type it.
 func CommandLine(start sdk.CommandStart) string {
+	if start.ContextID != "" {
+		return start.Command
+	}
 	return cmp.Or(start.Command, words(start.Argv), "(a login shell)")
 }
 

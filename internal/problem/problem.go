@@ -39,6 +39,7 @@ var kinds = map[string]kind{
 	sdk.CodeIssuerUnavailable:   {status: http.StatusServiceUnavailable, retryable: true},
 	sdk.CodeNotFound:            {status: http.StatusNotFound},
 	sdk.CodeProcessNotFound:     {status: http.StatusNotFound},
+	sdk.CodeContextNotFound:     {status: http.StatusNotFound},
 	sdk.CodeFileNotFound:        {status: http.StatusNotFound},
 	sdk.CodeMethodNotAllowed:    {status: http.StatusMethodNotAllowed},
 	sdk.CodeIdempotencyConflict: {status: http.StatusConflict},

@@ -161,7 +161,7 @@ func (p *process) run(stream io.ReadCloser) {
 	}
 	p.log.finish(result.Outcome)
 	if result.Error != nil {
-		p.kill()
+		p.kill(false)
 	}
 	release()
 	p.table.offered.Done()
@@ -211,10 +211,12 @@ func (p *process) enforceTimeout() {
 	time.AfterFunc(killTimeout, func() {
 		p.giveUp(wire.Errorf(wire.CodeSandboxError, "the command timed out, and the sandbox's agent did not confirm its end"))
 	})
-	p.kill()
+	p.kill(true)
 }
 
-func (p *process) kill() { p.callAgent(http.MethodPost, "/signal", wire.Signal{Name: "SIGKILL"}) }
+func (p *process) kill(timeout bool) {
+	p.callAgent(http.MethodPost, "/signal", wire.Signal{Name: "SIGKILL", Timeout: timeout})
+}
 
 // follow copies the guest's stream to the log until the command exits.
 func (p *process) follow(stream io.ReadCloser) (wire.Exit, error) {

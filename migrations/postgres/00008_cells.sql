@@ -1,0 +1,2 @@
+-- +goose Up
+ALTER TABLE processes ADD COLUMN context_id TEXT NOT NULL DEFAULT '';
