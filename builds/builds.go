@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -64,10 +65,13 @@ func ofTemplate(name string) store.Clause { return store.Where("template = ?", n
 
 // Start refuses whatever can be seen to be wrong with a build, and leaves the rest to its log.
 func (s *Service) Start(ctx context.Context, caller *tenants.Caller, request sdk.BuildRequest, idempotencyKey string) (*sdk.Build, error) {
-	if err := caller.Require(sdk.ActionTemplatesWrite); err != nil {
+	return s.StartAs(ctx, caller, request, nil, idempotencyKey)
+}
+
+// StartAs is Start for a template that is to have further names.
+func (s *Service) StartAs(ctx context.Context, caller *tenants.Caller, request sdk.BuildRequest, aliases []string, idempotencyKey string) (*sdk.Build, error) {
+	if err := cmp.Or(caller.Require(sdk.ActionTemplatesWrite), templates.CheckNames(request.Template), templates.CheckNames(aliases...)); err != nil {
 		return nil, err
-	} else if _, shipped := templates.Shipped(request.Template); shipped {
-		return nil, problem.Invalid("template", "%s comes with Bulkhead; choose another name, and build FROM it", request.Template)
 	}
 	j, err := s.plan(ctx, caller, ids.New(tenants.BuildPrefix), request)
 	if err == nil && request.SessionID != "" {
@@ -76,6 +80,7 @@ func (s *Service) Start(ctx context.Context, caller *tenants.Caller, request sdk
 	if err != nil {
 		return nil, err
 	}
+	j.aliases = slices.Clone(aliases)
 	return store.Show(store.Commit(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*build, error) {
 		if err := tenants.LockActive(tx); err != nil {
 			return nil, err

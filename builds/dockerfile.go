@@ -52,7 +52,7 @@ var insteads = map[string]string{
 
 var (
 	supported      = []string{"FROM", "RUN", "COPY", "ENV", "ARG", "WORKDIR", "USER"}
-	supportedFlags = map[string][]string{"COPY": {"chown", "chmod"}}
+	supportedFlags = map[string][]string{"COPY": {"chown", "chmod"}, "RUN": {"user"}}
 )
 
 func parseDockerfile(source string) (*dockerfile, error) {

@@ -176,7 +176,7 @@ func (j *job) enter(ctx context.Context, in instruction) error {
 }
 
 func (j *job) runCommand(ctx context.Context, in instruction) error {
-	command := sdk.ExecRequest{Command: in.words[0], Env: map[string]string{}}
+	command := sdk.ExecRequest{Command: in.words[0], User: in.flags["user"], Env: map[string]string{}}
 	if in.argv {
 		command.Command, command.Argv = "", in.words
 	}
@@ -188,5 +188,5 @@ func (j *job) runCommand(ctx context.Context, in instruction) error {
 	if err != nil {
 		return err
 	}
-	return j.change(ctx, []string{in.name, string(key)}, false, func(box *step) error { return box.run(command) })
+	return j.change(ctx, []string{in.name, string(key)}, command.User != "", func(box *step) error { return box.run(command) })
 }

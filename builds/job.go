@@ -26,6 +26,8 @@ type job struct {
 	sdk.BuildRequest
 	service *Service
 	id      string
+	// aliases are the template's further names.
+	aliases []string
 	caller  *tenants.Caller
 	file    *dockerfile
 	// under is the policy of its steps, as it stood at the start.
@@ -42,8 +44,6 @@ func (s *Service) plan(ctx context.Context, caller *tenants.Caller, id string, r
 	j = &job{BuildRequest: request, service: s, id: id, caller: caller, args: map[string]string{}}
 	sources := slices.DeleteFunc([]string{j.Image, j.Archive, j.Dockerfile, j.SessionID}, func(source string) bool { return source == "" })
 	switch {
-	case !policy.StoredName.MatchString(j.Template):
-		return nil, problem.Invalid("template", "must be letters, digits and - _ . that start with a letter or a digit")
 	case len(sources) != 1:
 		return nil, problem.Invalid("image", "give exactly one of image, archive, dockerfile and session_id")
 	case j.Dockerfile == "" && (j.Context != "" || len(j.Args) > 0 || len(j.Allow) > 0 || j.Policy != ""):
@@ -87,7 +87,7 @@ func (j *job) run() {
 				return err
 			}
 			_, err := store.Change[build](tx, store.Set{"state": sdk.BuildSucceeded, "image": j.image.Digest, "finished_at": store.Now()}, store.ByID(j.id))
-			return cmp.Or(err, j.storeLog(tx, rest), s.Templates.Put(tx, j.caller, j.id, j.BuildRequest, j.image))
+			return cmp.Or(err, j.storeLog(tx, rest), s.Templates.PutAs(tx, j.caller, j.id, j.BuildRequest, j.image, append(j.aliases, j.Template)))
 		})
 	}
 	if err == nil {

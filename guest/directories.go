@@ -40,7 +40,7 @@ func listDirectory(w *wire.Response, r fileRequest) error {
 	if err != nil {
 		return err
 	}
-	page := wire.FileList{Items: []wire.FileInfo{}}
+	page, names := wire.FileList{Items: []wire.FileInfo{}}, readNames()
 	for _, entry := range entries {
 		if entry.Name() <= string(after) || replace.IsScratch(entry.Name()) {
 			continue
@@ -49,7 +49,7 @@ func listDirectory(w *wire.Response, r fileRequest) error {
 			page.NextCursor = base64.RawURLEncoding.EncodeToString([]byte(page.Items[len(page.Items)-1].Name))
 			break
 		}
-		info, err := describe(filepath.Join(r.path, entry.Name()))
+		info, err := names.describe(filepath.Join(r.path, entry.Name()))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {

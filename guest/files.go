@@ -2,7 +2,6 @@ package guest
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -71,6 +70,9 @@ func writeFile(w *wire.Response, r fileRequest) error {
 	if err := replace.File(parent, filepath.Base(path), mode, r.Body); err != nil {
 		return err
 	}
+	if err := writeMetadata(path, r.query); err != nil {
+		return err
+	}
 	if old != nil {
 		owner := old.Sys().(*syscall.Stat_t)
 		_ = os.Lchown(path, int(owner.Uid), int(owner.Gid)) // only root can give a file away
@@ -111,36 +113,4 @@ func moveFile(w *wire.Response, r fileRequest) error {
 		return err
 	}
 	return sendInfo(w, destination)
-}
-
-func statFile(w *wire.Response, r fileRequest) error { return sendInfo(w, r.path) }
-
-func sendInfo(w *wire.Response, path string) error {
-	info, err := describe(path)
-	if err != nil {
-		return err
-	}
-	return w.JSON(info)
-}
-
-func describe(path string) (wire.FileInfo, error) {
-	info, err := os.Lstat(path)
-	if err != nil {
-		return wire.FileInfo{}, err
-	}
-	stat := info.Sys().(*syscall.Stat_t)
-	described := wire.FileInfo{
-		Name: info.Name(), Path: path, Type: "other", Size: info.Size(), Mode: fmt.Sprintf("%04o", stat.Mode&0o7777),
-		UID: stat.Uid, GID: stat.Gid, ModifiedAt: info.ModTime().UTC(),
-	}
-	switch info.Mode().Type() {
-	case 0:
-		described.Type = "file"
-	case fs.ModeDir:
-		described.Type = "directory"
-	case fs.ModeSymlink:
-		described.Type = "symlink"
-		described.LinkTarget, _ = os.Readlink(path)
-	}
-	return described, nil
 }

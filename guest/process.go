@@ -87,7 +87,7 @@ func (p *process) supervise(ended <-chan unix.WaitStatus) {
 
 	p.killing.Lock()
 	defer p.killing.Unlock()
-	p.output.finish(wire.Exit{Code: exitCode(status), OOMKilled: p.oomKilled.Load()})
+	p.output.finish(wire.Exit{Code: exitCode(status), Signalled: status.Signaled(), OOMKilled: p.oomKilled.Load()})
 }
 
 func exitCode(status unix.WaitStatus) int32 {

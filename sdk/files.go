@@ -25,15 +25,18 @@ const (
 
 // FileInfo describes a directory entry. A link is described, not followed.
 type FileInfo struct {
-	Name       string    `json:"name"`
-	Path       string    `json:"path"`
-	Type       string    `json:"type" doc:"file, directory, symlink or other"`
-	Size       int64     `json:"size"`
-	Mode       string    `json:"mode" doc:"In octal, such as 0644"`
-	UID        uint32    `json:"uid"`
-	GID        uint32    `json:"gid"`
-	ModifiedAt time.Time `json:"modified_at"`
-	LinkTarget string    `json:"link_target,omitempty"`
+	Name       string            `json:"name"`
+	Path       string            `json:"path"`
+	Type       string            `json:"type" doc:"file, directory, symlink or other"`
+	Size       int64             `json:"size"`
+	Mode       string            `json:"mode" doc:"In octal, such as 0644"`
+	UID        uint32            `json:"uid"`
+	GID        uint32            `json:"gid"`
+	ModifiedAt time.Time         `json:"modified_at"`
+	LinkTarget string            `json:"link_target,omitempty"`
+	Owner      string            `json:"owner,omitempty"`
+	Group      string            `json:"group,omitempty"`
+	Metadata   map[string]string `json:"metadata,omitempty" doc:"Its extended attributes under user.e2b."`
 }
 
 // FileEvent is one line of a watch.

@@ -15,6 +15,7 @@ type Sample struct {
 	Time        time.Time `json:"time"`
 	CPUs        float64   `json:"cpus" doc:"On average since the reading before"`
 	MemoryBytes int64     `json:"memory_bytes" doc:"Without the page cache, and with gVisor's own"`
+	DiskBytes   int64     `json:"disk_bytes,omitempty" doc:"What it has written. Only in the last sample"`
 }
 
 // SessionMetrics works until the sandbox is gone.

@@ -14,12 +14,14 @@ const (
 	SecretIdentity = "identity"
 	// SecretDecoy is given to the sandbox as it is, and raises a finding when used.
 	SecretDecoy = "decoy"
+	// SecretRouted has no hosts of its own. The network rules of an E2B sandbox say where it goes.
+	SecretRouted = "routed"
 )
 
 // SecretSettings say where a secret may be sent.
 type SecretSettings struct {
-	Kind                  string   `json:"kind,omitempty" enum:"static,identity,decoy" doc:"Default: static"`
-	Hosts                 []string `json:"hosts,omitempty" maxItems:"32" doc:"Names, or *.name. Required, but for a decoy."`
+	Kind                  string   `json:"kind,omitempty" enum:"static,identity,decoy,routed" doc:"Default: static"`
+	Hosts                 []string `json:"hosts,omitempty" maxItems:"32" doc:"Names, or *.name. Required, but for a decoy or a routed secret."`
 	Header                string   `json:"header,omitempty" maxLength:"128" doc:"The one place where it is filled in. Default: Authorization, Basic included"`
 	AllowOtherCredentials bool     `json:"allow_other_credentials,omitempty" doc:"Let a sandbox send these hosts credentials of its own"`
 	Audience              string   `json:"audience,omitempty" maxLength:"256" doc:"Of an identity token. Default: the first host"`

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/assurance/report"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -37,7 +39,7 @@ func (s *Server) runRoutes() {
 		}) error {
 			rendered, err := s.Assurance.Report(x.ctx, x.caller, in.ID, in.Format)
 			if format := report.Formats[in.Format]; err == nil {
-				x.sendAttachment(format.MediaType, in.ID+format.Extension, func(w io.Writer) error { _, err := w.Write(rendered); return err })
+				door.SendAttachment(x.w, format.MediaType, in.ID+format.Extension, func(w io.Writer) error { _, err := w.Write(rendered); return err })
 			}
 			return err
 		})

@@ -2,30 +2,19 @@ package server
 
 import (
 	"io"
-	"mime"
-	"net/http"
 	"strings"
+
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 )
 
-// sendAttachment sends what a workload may have written, so no browser may render or run it.
-func (x exchange) sendAttachment(mediaType, name string, write func(io.Writer) error) {
-	header := x.w.Header()
-	header.Set("Content-Type", mediaType)
-	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
-	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
-	if write(stallWriter{x.w}) != nil {
-		panic(http.ErrAbortHandler) // a part must not look like the whole
-	}
-}
-
-// sendBody is sendAttachment for what a call has opened, unless that failed.
+// sendBody is door.SendAttachment for what a call has opened, unless that failed.
 func (x exchange) sendBody(body io.ReadCloser, err error, mediaType, name string) error {
 	if err == nil {
 		defer body.Close()
-		x.sendAttachment(mediaType, name, func(w io.Writer) error { return stream.Copy(w, body) })
+		door.SendAttachment(x.w, mediaType, name, func(w io.Writer) error { return stream.Copy(w, body) })
 	}
 	return err
 }

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -21,7 +23,7 @@ func (s *Server) blobRoutes() {
 		return wire.Ref{SessionID: r.PathValue("session"), Epoch: epoch}
 	}
 	s.mux.Handle("PUT"+part, s.forWorker(func(w http.ResponseWriter, r *http.Request, workerID string) error {
-		stored, err := s.Sessions.StorePart(r.Context(), workerID, refOf(r), r.PathValue("part"), patientBody(w, r))
+		stored, err := s.Sessions.StorePart(r.Context(), workerID, refOf(r), r.PathValue("part"), door.PatientBody(w, r))
 		if err == nil {
 			_ = json.NewEncoder(w).Encode(stored)
 		}
@@ -45,7 +47,7 @@ func (s *Server) blobRoutes() {
 func (s *Server) forWorker(serve func(w http.ResponseWriter, r *http.Request, workerID string) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var workerID string
-		secret, err := bearerToken(r)
+		secret, err := door.BearerToken(r)
 		if err == nil {
 			workerID, err = s.Scheduler.Authenticate(r.Context(), secret)
 		}
@@ -72,8 +74,8 @@ func (s *Server) sendBlob(open func(r *http.Request, workerID string) (io.ReadCl
 		w.Header().Set(wire.SizeHeader, strconv.FormatInt(size, 10))
 		w.Header().Set("Trailer", wire.CorruptTrailer)
 		w.WriteHeader(http.StatusOK)
-		if err := stream.Copy(stallWriter{w}, content); sdk.HasCode(err, sdk.CodeSnapshotCorrupt) {
-			w.Header().Set(wire.CorruptTrailer, s.toProblem(r.Context(), err).Detail)
+		if err := stream.Copy(door.StallWriter{ResponseWriter: w}, content); sdk.HasCode(err, sdk.CodeSnapshotCorrupt) {
+			w.Header().Set(wire.CorruptTrailer, s.door.Explain(r.Context(), err).Detail)
 		} else if err != nil {
 			panic(http.ErrAbortHandler)
 		}

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/gofiber/fiber/v2"
 	"github.com/valyala/fasthttp"
 
@@ -35,7 +37,7 @@ func bridge(app *fiber.App) http.HandlerFunc {
 			}
 		}
 		// Only the API's bodies have been bounded, and only it has routes here.
-		if r.Context().Value(callerKey{}) != nil {
+		if door.Caller(r.Context()) != nil {
 			body, _ := io.ReadAll(r.Body)
 			request.SetBodyRaw(body)
 		}
@@ -46,7 +48,7 @@ func bridge(app *fiber.App) http.HandlerFunc {
 			w.Header().Add(string(name), string(value))
 		}
 		w.WriteHeader(exchange.Response.StatusCode())
-		_, _ = stallWriter{w}.Write(exchange.Response.Body())
+		_, _ = door.StallWriter{ResponseWriter: w}.Write(exchange.Response.Body())
 	}
 }
 
@@ -60,7 +62,7 @@ func unrouted(c *fiber.Ctx, err error) error {
 	if errors.Is(err, fiber.ErrMethodNotAllowed) {
 		refusal = problem.New(sdk.CodeMethodNotAllowed, "this route does not take %s", c.Method())
 	}
-	return c.Status(refusal.Status).JSON(refusal, problemType)
+	return c.Status(refusal.Status).JSON(refusal, door.ProblemType)
 }
 
 // noConn stands in for the connection, which net/http owns.

@@ -19,7 +19,7 @@ func (s *Server) writeOAuth(w http.ResponseWriter, r *http.Request, document map
 	if waiting, ok := errors.AsType[tenants.DeviceError](err); ok {
 		status, document = http.StatusBadRequest, map[string]any{"error": waiting}
 	} else if err != nil {
-		p := s.toProblem(r.Context(), err)
+		p := s.door.Explain(r.Context(), err)
 		status, document = p.Status, map[string]any{"error": p.Code, "error_description": p.Detail}
 	}
 	w.Header().Set("Content-Type", "application/json")

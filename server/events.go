@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -67,7 +69,7 @@ func (s *Server) eventRoutes() {
 		func(x exchange, in *sessions.ProcessRef) error {
 			write, err := s.Audit.Recording(x.ctx, x.caller, *in)
 			if err == nil {
-				x.sendAttachment(castType, in.ProcessID+".cast", write)
+				door.SendAttachment(x.w, castType, in.ProcessID+".cast", write)
 			}
 			return err
 		})
@@ -85,10 +87,10 @@ func followEvents(x exchange, in *struct {
 	}
 	send, heartbeat := beginLines[sdk.RecordEvent](x.w), sdk.RecordEvent{Type: sdk.EventHeartbeat}
 	_ = send(heartbeat) // so that the client need not wait for its headers
-	_ = withHeartbeats(send, heartbeat, func() (sdk.RecordEvent, bool) {
+	_ = door.WithHeartbeats(send, heartbeat, func() (sdk.RecordEvent, bool) {
 		record, err := follower.Next(x.ctx)
 		if err != nil {
-			return sdk.RecordEvent{Type: sdk.EventError, Error: x.toProblem(x.ctx, err)}, true
+			return sdk.RecordEvent{Type: sdk.EventError, Error: x.door.Explain(x.ctx, err)}, true
 		}
 		return sdk.RecordEvent{Type: sdk.EventRecord, Record: &record, Cursor: record.Cursor()}, false
 	})
@@ -103,9 +105,9 @@ func exportEvents(x exchange, in *struct {
 	switch {
 	case err != nil:
 	case in.Format == sdk.FormatCSV:
-		x.sendAttachment("text/csv; charset=utf-8", "events.csv", func(w io.Writer) error { return writeEventsCSV(w, records) })
+		door.SendAttachment(x.w, "text/csv; charset=utf-8", "events.csv", func(w io.Writer) error { return writeEventsCSV(w, records) })
 	default:
-		x.sendAttachment(linesType, "events.ocsf.jsonl", func(w io.Writer) error {
+		door.SendAttachment(x.w, linesType, "events.ocsf.jsonl", func(w io.Writer) error {
 			encoder := json.NewEncoder(text.JSONWriter{Writer: w})
 			for record, err := range records {
 				if err == nil {

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -38,7 +40,7 @@ func (s *Server) proofRoutes() {
 		})
 	streamRoute(s, route{pattern: "GET /v1/evidence/export", id: "export-evidence", summary: "Export evidence for verifying offline", gives: binary(tarType)},
 		func(x exchange, in *sdk.ExportScope) error {
-			return s.Audit.Export(x.ctx, x.caller, *in, func(write func(io.Writer) error) { x.sendAttachment(tarType, "evidence.tar", write) })
+			return s.Audit.Export(x.ctx, x.caller, *in, func(write func(io.Writer) error) { door.SendAttachment(x.w, tarType, "evidence.tar", write) })
 		})
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"path"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -97,7 +99,7 @@ func (x exchange) download(ref sessions.FileRef, content sessions.Content, media
 }
 
 func (x exchange) upload(ref sessions.FileRef, upload sessions.Upload) error {
-	upload.Body, upload.Size = patientBody(x.w, x.r), x.r.ContentLength
+	upload.Body, upload.Size = door.PatientBody(x.w, x.r), x.r.ContentLength
 	info, err := x.Sessions.Upload(x.ctx, x.caller, ref, upload)
 	if err != nil {
 		return err
@@ -112,10 +114,10 @@ func watchDirectory(x exchange, in *recursiveInput) error {
 		return err
 	}
 	defer watcher.Close()
-	_ = withHeartbeats(beginLines[sdk.FileEvent](x.w), sdk.FileEvent{Type: sdk.EventHeartbeat}, func() (sdk.FileEvent, bool) {
+	_ = door.WithHeartbeats(beginLines[sdk.FileEvent](x.w), sdk.FileEvent{Type: sdk.EventHeartbeat}, func() (sdk.FileEvent, bool) {
 		event, err := watcher.Next()
 		if err != nil {
-			return sdk.FileEvent{Type: sdk.EventError, Error: x.toProblem(x.ctx, err)}, true
+			return sdk.FileEvent{Type: sdk.EventError, Error: x.door.Explain(x.ctx, err)}, true
 		}
 		return event, false
 	})

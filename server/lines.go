@@ -3,10 +3,8 @@ package server
 import (
 	"encoding/json"
 	"net/http"
-	"sync"
-	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 const (
@@ -18,43 +16,12 @@ const (
 func beginLines[Line any](w http.ResponseWriter) func(Line) error {
 	w.Header().Set("Content-Type", linesType)
 	w.Header().Set("X-Accel-Buffering", "no")
-	out := stallWriter{w}
+	out := door.StallWriter{ResponseWriter: w}
 	encoder := json.NewEncoder(out)
 	return func(line Line) error {
 		if err := encoder.Encode(line); err != nil {
 			return err
 		}
-		return out.flush()
-	}
-}
-
-// withHeartbeats sends events until the last, and fills each silence, so that
-// proxies keep the stream open and clients can tell a quiet one from a dead one.
-func withHeartbeats[Event any](send func(Event) error, heartbeat Event, next func() (event Event, last bool)) error {
-	var turn sync.Mutex
-	var timer *time.Timer
-	finished := false
-	sendInTurn := func(event Event, last bool) error {
-		turn.Lock()
-		defer turn.Unlock()
-		if finished {
-			return nil
-		}
-		err := send(event)
-		if finished = last || err != nil; finished {
-			timer.Stop()
-		} else {
-			timer.Reset(sdk.HeartbeatInterval)
-		}
-		return err
-	}
-	turn.Lock()
-	timer = time.AfterFunc(sdk.HeartbeatInterval, func() { _ = sendInTurn(heartbeat, false) })
-	turn.Unlock()
-	for {
-		event, last := next()
-		if err := sendInTurn(event, last); err != nil || last {
-			return err
-		}
+		return out.Flush()
 	}
 }

@@ -12,6 +12,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+	"github.com/bulkhead-sandbox/bulkhead/sessions"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -47,12 +50,18 @@ func (s *Server) serveLink(w http.ResponseWriter, r *http.Request, label string)
 	if err != nil {
 		return err
 	}
+	s.proxyToPort(w, r.WithContext(ctx), port)
+	return nil
+}
+
+// proxyToPort must only ever answer on a host under the links' domain.
+func (s *Server) proxyToPort(w http.ResponseWriter, r *http.Request, port *sessions.Port) {
+	ctx := r.Context()
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	(&httputil.ReverseProxy{
 		Transport: transportTo(ctx, port), FlushInterval: -1, Rewrite: s.intoSandbox, ModifyResponse: outOfSandbox, ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) { s.writeProblem(w, r, explainPort(ctx, err)) },
-	}).ServeHTTP(w, r.WithContext(ctx))
-	return nil
+	}).ServeHTTP(w, r)
 }
 
 // fromElsewhere guards what a cookie lets in. To a browser all links are one site, so SameSite would let one workload's page call another's.
@@ -92,7 +101,7 @@ func (s *Server) intoSandbox(r *httputil.ProxyRequest) {
 			header.Del(name)
 		}
 	}
-	if token, err := bearerToken(r.In); err == nil && strings.Count(token, ".") == 2 && s.Tenants.MayAccept(r.In.Context(), token) {
+	if token, err := door.BearerToken(r.In); err == nil && strings.Count(token, ".") == 2 && s.Tenants.MayAccept(r.In.Context(), token) {
 		header.Del("Authorization")
 	}
 	cookies := slices.DeleteFunc(strings.Split(strings.Join(header.Values("Cookie"), ";"), ";"), func(pair string) bool {

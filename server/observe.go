@@ -36,6 +36,16 @@ func observe(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 	}
 }
 
+// named is observe for a door whose calls all count as one operation.
+func named(operation string, handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		observe(w, r, func(w http.ResponseWriter, r *http.Request) {
+			*r.Context().Value(operationKey{}).(*string) = operation
+			handler.ServeHTTP(w, r)
+		})
+	})
+}
+
 func nameOperation(c huma.Context, next func(huma.Context)) {
 	if operation, ok := c.Context().Value(operationKey{}).(*string); ok {
 		*operation = c.Operation().OperationID

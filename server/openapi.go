@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"sync"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -43,7 +45,7 @@ func (s *Server) serveOpenAPI() http.HandlerFunc {
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = stallWriter{w}.Write(document)
+		_, _ = door.StallWriter{ResponseWriter: w}.Write(document)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/bulkhead-sandbox/bulkhead/builds"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 )
 
@@ -14,7 +15,7 @@ var update = flag.Bool("update", false, "rewrite the committed OpenAPI document"
 
 func TestOpenAPIIsCommitted(t *testing.T) {
 	const path = "../docs/openapi.json"
-	current, err := New(Services{Sessions: &sessions.Service{}}).OpenAPI()
+	current, err := New(Services{Sessions: &sessions.Service{}, Builds: &builds.Service{}}).OpenAPI()
 	require.NoError(t, err)
 	if *update {
 		require.NoError(t, os.WriteFile(path, current, 0o644))

@@ -7,6 +7,8 @@ import (
 	"html/template"
 	"io"
 	"net/http"
+
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 var (
@@ -46,7 +48,7 @@ func (v view) render(w http.ResponseWriter, status int) error {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", pagePolicy)
 	w.WriteHeader(status)
-	_ = pageTemplate.Execute(stallWriter{w}, v) // it fails only if the browser has left
+	_ = pageTemplate.Execute(door.StallWriter{ResponseWriter: w}, v) // it fails only if the browser has left
 	return nil
 }
 
@@ -58,7 +60,7 @@ func (s *Server) page(serve pageHandler) http.HandlerFunc {
 		w.Header().Set("Referrer-Policy", "same-origin")
 		boundForm(w, r)
 		if err := serve(w, r); err != nil {
-			p := s.toProblem(r.Context(), err)
+			p := s.door.Explain(r.Context(), err)
 			_ = view{Title: "That did not work", Text: p.Detail}.render(w, p.Status)
 		}
 	}
@@ -66,5 +68,5 @@ func (s *Server) page(serve pageHandler) http.HandlerFunc {
 
 // boundForm bounds a body that anyone may send.
 func boundForm(w http.ResponseWriter, r *http.Request) {
-	r.Body = http.MaxBytesReader(w, io.NopCloser(patientBody(w, r)), 16<<10)
+	r.Body = http.MaxBytesReader(w, io.NopCloser(door.PatientBody(w, r)), 16<<10)
 }

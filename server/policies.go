@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -37,7 +39,7 @@ func documentRoute[In, Out any](s *Server, r route, serve func(context.Context, 
 	r.takes, r.gives = binary(yamlType), content[Out](s, "application/json")
 	streamRoute(s, r, func(x exchange, in *In) error {
 		const most = 4 * policy.MaxSource // in UTF-16, and with room for the parser's own message
-		source, err := io.ReadAll(io.LimitReader(patientBody(x.w, x.r), most+1))
+		source, err := io.ReadAll(io.LimitReader(door.PatientBody(x.w, x.r), most+1))
 		if err != nil {
 			return problem.Invalid("body", "%v", err)
 		} else if len(source) > most {
@@ -53,7 +55,7 @@ func documentRoute[In, Out any](s *Server, r route, serve func(context.Context, 
 
 func writeJSON(w http.ResponseWriter, value any) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(stallWriter{w}).Encode(value)
+	_ = json.NewEncoder(door.StallWriter{ResponseWriter: w}).Encode(value)
 }
 
 // namedRoute adds a call with no body on the policy or secret in the path.

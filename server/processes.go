@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -91,7 +93,7 @@ func (s *Server) processInputRoutes() {
 		sessions.ProcessRef
 		Close bool `query:"close" doc:"End the input afterwards"`
 	}) error {
-		if err := s.Sessions.WriteStdin(x.ctx, x.caller, in.ProcessRef, patientBody(x.w, x.r), in.Close); err != nil {
+		if err := s.Sessions.WriteStdin(x.ctx, x.caller, in.ProcessRef, door.PatientBody(x.w, x.r), in.Close); err != nil {
 			return err
 		}
 		x.w.WriteHeader(http.StatusNoContent)
@@ -129,10 +131,10 @@ func (s *Server) relayOutput(ctx context.Context, stream *sessions.Stream, send 
 	if err := send(sdk.Event{Type: sdk.EventStart, ProcessID: stream.ProcessID, PID: stream.PID}); err != nil {
 		return err
 	}
-	return withHeartbeats(send, sdk.Event{Type: sdk.EventHeartbeat}, func() (event sdk.Event, last bool) {
+	return door.WithHeartbeats(send, sdk.Event{Type: sdk.EventHeartbeat}, func() (event sdk.Event, last bool) {
 		event, err := stream.Next()
 		if err != nil {
-			return sdk.Event{Type: sdk.EventError, Error: s.toProblem(ctx, err)}, true
+			return sdk.Event{Type: sdk.EventError, Error: s.door.Explain(ctx, err)}, true
 		}
 		return event, event.Exit != nil
 	})

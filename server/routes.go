@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
@@ -28,7 +30,7 @@ func (r route) operation() huma.Operation {
 	method, path, _ := strings.Cut(r.pattern, " ")
 	return huma.Operation{
 		Method: method, Path: path, OperationID: r.id, Summary: r.summary, Description: r.description,
-		DefaultStatus: r.status, MaxBodyBytes: maxJSONBody + 1, BodyReadTimeout: -1,
+		DefaultStatus: r.status, MaxBodyBytes: door.MaxJSONBody + 1, BodyReadTimeout: -1,
 	}
 }
 
@@ -37,7 +39,7 @@ type reply[Body any] struct{ Body *Body }
 // restRoute adds a bounded call with a JSON reply.
 func restRoute[In, Out any](s *Server, r route, serve func(context.Context, *tenants.Caller, *In) (*Out, error)) {
 	huma.Register(s.rest, r.operation(), func(ctx context.Context, in *In) (*reply[Out], error) {
-		out, err := serve(ctx, callerOf(ctx), in)
+		out, err := serve(ctx, door.Caller(ctx), in)
 		return &reply[Out]{out}, s.humaError(ctx, err)
 	})
 }
@@ -45,7 +47,7 @@ func restRoute[In, Out any](s *Server, r route, serve func(context.Context, *ten
 // emptyRoute adds a bounded call with no reply.
 func emptyRoute[In any](s *Server, r route, serve func(context.Context, *tenants.Caller, *In) error) {
 	huma.Register(s.rest, r.operation(), func(ctx context.Context, in *In) (*struct{}, error) {
-		return nil, s.humaError(ctx, serve(ctx, callerOf(ctx), in))
+		return nil, s.humaError(ctx, serve(ctx, door.Caller(ctx), in))
 	})
 }
 
@@ -139,7 +141,7 @@ func (s *Server) humaError(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &humaProblem{*s.refuse(ctx, err)}
+	return &humaProblem{*s.door.Refuse(ctx, err)}
 }
 
 // exchange is a request on a streaming route.
@@ -166,7 +168,7 @@ func streamRoute[In any](s *Server, r route, serve func(exchange, *In) error) {
 	huma.Register(s.streams, operation, func(_ context.Context, in *In) (*huma.StreamResponse, error) {
 		return &huma.StreamResponse{Body: func(c huma.Context) {
 			request, w := humago.Unwrap(c)
-			if err := serve(exchange{s, request.Context(), callerOf(request.Context()), w, request}, in); err != nil {
+			if err := serve(exchange{s, request.Context(), door.Caller(request.Context()), w, request}, in); err != nil {
 				s.writeProblem(w, request, err)
 			}
 		}}, nil

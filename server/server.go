@@ -8,7 +8,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -16,6 +15,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
+	"github.com/bulkhead-sandbox/bulkhead/server/mcp"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humafiber"
@@ -25,7 +28,6 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/assurance"
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/builds"
-	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -52,7 +54,10 @@ type Server struct {
 	Services
 	// Stopping makes it unready, and keeps workers from opening tunnels.
 	Stopping atomic.Bool
-	mux      *http.ServeMux
+	// E2B is the door for E2B's clients.
+	E2B  *e2b.Door
+	door *door.Door
+	mux  *http.ServeMux
 	// rest registers on Fiber, and streams on the mux.
 	rest, streams huma.API
 	// rawBodies holds the patterns of the routes that read their body as a stream.
@@ -62,6 +67,8 @@ type Server struct {
 // New returns the server.
 func New(services Services) *Server {
 	s := &Server{Services: services, mux: http.NewServeMux(), rawBodies: map[string]bool{}}
+	s.door = &door.Door{Tenants: s.Tenants, Audit: s.Audit, Log: s.Log}
+	s.E2B = e2b.New(s.door, s.Builds, s.proxyToPort)
 	app := fiber.New(fiber.Config{
 		// Without Immutable, a parameter that is kept changes with the next request.
 		Immutable: true, CaseSensitive: true, UnescapePath: true, ErrorHandler: unrouted,
@@ -104,7 +111,7 @@ func New(services Services) *Server {
 	s.claimRoutes()
 	s.signInRoutes()
 	ui.New(ui.Config{
-		Tenants: s.Tenants, Sessions: s.Sessions, Builds: s.Builds, Audit: s.Audit, Assurance: s.Assurance, Scheduler: s.Scheduler, API: s, Explain: s.toProblem,
+		Tenants: s.Tenants, Sessions: s.Sessions, Builds: s.Builds, Audit: s.Audit, Assurance: s.Assurance, Scheduler: s.Scheduler, API: s, Explain: s.door.Explain,
 		SignIn: func(r *http.Request) string { return s.readCookie(r, signInCookie) },
 	}).Register(s.mux)
 
@@ -112,6 +119,7 @@ func New(services Services) *Server {
 	telemetry.Health(s.mux, s.Ready)
 	s.mux.HandleFunc("POST "+wire.JoinPath, s.serveJoin)
 	s.mux.HandleFunc("GET "+tunnel.Path+"{lane}", s.serveTunnel)
+	s.mux.Handle(sdk.MCPPath, named("mcp", mcp.New(s.door, s.Sessions)))
 	s.blobRoutes()
 	s.mux.Handle("/", bridge(app))
 	return s
@@ -132,7 +140,10 @@ func (s *Server) HTTP(ctx context.Context) *http.Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if label, under := s.linkLabel(r); under {
+	if label, under := s.linkLabel(r); under && e2b.IsHost(label) {
+		named("e2b-host", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.E2B.ServeHost(w, r, label) })).ServeHTTP(w, r)
+		return
+	} else if under {
 		if err := s.serveLink(w, r, label); err != nil {
 			s.writeProblem(w, r, err)
 		}
@@ -140,7 +151,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
-	if err := checkHead(r); err != nil {
+	if e2b.Claims(r) {
+		named("e2b", s.E2B).ServeHTTP(w, r)
+	} else if err := checkHead(r); err != nil {
 		s.writeProblem(w, r, err)
 	} else if strings.HasPrefix(r.URL.Path, "/v1/") {
 		observe(w, r, s.serveAPI)
@@ -152,26 +165,31 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // serveAPI applies what holds for every route. The body is not read until the
 // caller is known, and the request ends if their credential does.
 func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request) {
-	token, err := bearerToken(r)
-	credential := tenants.Credential{Token: token, Tenant: r.Header.Get(sdk.TenantHeader)}
-	var caller *tenants.Caller
+	token, err := door.BearerToken(r)
 	if err == nil {
-		caller, err = s.Tenants.Authenticate(r.Context(), credential)
-	}
-	if known, ok := errors.AsType[tenants.Rejection](err); ok {
-		r = withCall(r, describeCall(r, known.TenantID, known.TaskID, known.Actor))
+		var leave func()
+		r, leave, err = s.door.Enter(r, token, describeCall(r))
+		defer leave()
 	}
 	if err == nil {
-		ctx, stop := s.Tenants.Watch(r.Context(), credential, caller)
-		defer stop()
-		r = withCall(r.WithContext(context.WithValue(ctx, callerKey{}, caller)), describeCall(r, caller.TenantID, caller.TaskID, caller.Actor()))
-		err = s.admit(w, r, caller)
+		err = s.admit(w, r, door.Caller(r.Context()))
 	}
 	if err != nil {
 		s.writeProblem(w, r, err)
 		return
 	}
 	s.mux.ServeHTTP(w, r)
+}
+
+// describeCall says what a request is about, in case it is refused.
+func describeCall(r *http.Request) audit.Call {
+	call := audit.Call{Passive: r.Method == http.MethodGet && !strings.Contains(r.URL.Path, "/files") && !strings.HasSuffix(r.URL.Path, "/terminal")}
+	if parts := strings.Split(r.URL.Path, "/"); len(parts) > 3 && parts[2] == "sessions" {
+		call.SessionID = parts[3]
+	} else if len(parts) > 3 && parts[2] == "tasks" {
+		call.TaskID = parts[3]
+	}
+	return call
 }
 
 func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.Caller) error {
@@ -182,7 +200,7 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.C
 		}
 	}
 	if _, pattern := s.mux.Handler(r); !s.rawBodies[pattern] {
-		return bufferJSON(w, r)
+		return door.BufferJSON(w, r)
 	}
 	return nil
 }
@@ -190,23 +208,11 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.C
 // stops reports whether a request ends, denies or kills something, or is about a kill.
 func stops(r *http.Request) bool {
 	last := path.Base(r.URL.Path)
-	return (r.Method == http.MethodDelete && last != "files") || (r.Method == http.MethodPost && (last == "kill" || (last == "deny" && callerOf(r.Context()).Kind == sdk.KindPerson))) ||
+	return (r.Method == http.MethodDelete && last != "files") || (r.Method == http.MethodPost && (last == "kill" || (last == "deny" && door.Caller(r.Context()).Kind == sdk.KindPerson))) ||
 		(strings.HasPrefix(r.URL.Path, "/v1/kills") && last != "drill")
 }
 
 // Mount serves more beside the API, such as the built-in issuer.
 func (s *Server) Mount(prefix string, handler http.Handler) {
 	s.mux.Handle(prefix+"/", http.StripPrefix(prefix, handler))
-}
-
-type callerKey struct{}
-
-func callerOf(ctx context.Context) *tenants.Caller { return ctx.Value(callerKey{}).(*tenants.Caller) }
-
-func bearerToken(r *http.Request) (string, error) {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" {
-		return "", problem.New(sdk.CodeUnauthenticated, "send a credential in the header Authorization: Bearer")
-	}
-	return token, nil
 }

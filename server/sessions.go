@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -44,7 +46,7 @@ func (s *Server) createSessionRoute() {
 		Idempotent
 		Body *sdk.SessionRequest
 	}) (*created, error) {
-		session, err := s.Sessions.Create(ctx, callerOf(ctx), orZero(in.Body), in.Key)
+		session, err := s.Sessions.Create(ctx, door.Caller(ctx), orZero(in.Body), in.Key)
 		if err == nil && session.State == sdk.StateQueued {
 			return &created{http.StatusAccepted, session}, nil
 		}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -27,7 +29,7 @@ func (s *Server) templateRoutes() {
 	}, func(x exchange, in *Resource) error {
 		write, err := catalogue.Packages(x.ctx, x.caller, in.ID)
 		if err == nil {
-			x.sendAttachment(cycloneDXType, in.ID+".cdx.json", write)
+			door.SendAttachment(x.w, cycloneDXType, in.ID+".cdx.json", write)
 		}
 		return err
 	})
@@ -38,7 +40,7 @@ func (s *Server) buildRoutes() {
 		pattern: "POST /v1/uploads", id: "upload", status: http.StatusCreated, summary: "Store a build's context or an image's archive for a day",
 		takes: binary("application/x-tar"), gives: content[sdk.Upload](s, "application/json"),
 	}, func(x exchange, _ *struct{}) error {
-		stored, err := s.Sessions.Templates.Upload(x.ctx, x.caller, patientBody(x.w, x.r))
+		stored, err := s.Sessions.Templates.Upload(x.ctx, x.caller, door.PatientBody(x.w, x.r))
 		if err != nil {
 			return err
 		}
@@ -69,10 +71,10 @@ func followBuild(x exchange, in *Resource) error {
 	if err != nil {
 		return err
 	}
-	_ = withHeartbeats(beginLines[sdk.BuildEvent](x.w), sdk.BuildEvent{Type: sdk.EventHeartbeat}, func() (sdk.BuildEvent, bool) {
+	_ = door.WithHeartbeats(beginLines[sdk.BuildEvent](x.w), sdk.BuildEvent{Type: sdk.EventHeartbeat}, func() (sdk.BuildEvent, bool) {
 		if page.Text == "" && !page.Complete {
 			if page, err = x.Builds.AwaitLog(x.ctx, x.caller, in.ID, page.Last); err != nil {
-				return sdk.BuildEvent{Type: sdk.EventError, Error: x.toProblem(x.ctx, err)}, true
+				return sdk.BuildEvent{Type: sdk.EventError, Error: x.door.Explain(x.ctx, err)}, true
 			}
 		}
 		if page.Text == "" {

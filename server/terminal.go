@@ -11,6 +11,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 )
 
@@ -68,7 +69,7 @@ func serveTerminal(x exchange, in *terminalInput) error {
 	status, reason := websocket.StatusInternalError, "the terminal was lost"
 	_ = x.relayOutput(ctx, stream, func(event sdk.Event) error {
 		// Not ctx: the last event says why that ended.
-		writing, stop := context.WithTimeout(context.WithoutCancel(ctx), stallTimeout)
+		writing, stop := context.WithTimeout(context.WithoutCancel(ctx), door.StallTimeout)
 		defer stop()
 		if event.Data != nil {
 			return socket.Write(writing, websocket.MessageBinary, event.Data)
@@ -116,8 +117,8 @@ func (x exchange) readTerminal(ctx context.Context, socket *websocket.Conn, ref 
 		}
 		// If the command or session has ended, the output says so. Otherwise, going
 		// on would drop keystrokes in silence.
-		if err != nil && ctx.Err() == nil && x.toProblem(ctx, err).Status != http.StatusConflict {
-			_ = socket.Close(websocket.StatusInternalError, "input was not delivered: "+x.toProblem(ctx, err).Code)
+		if err != nil && ctx.Err() == nil && x.door.Explain(ctx, err).Status != http.StatusConflict {
+			_ = socket.Close(websocket.StatusInternalError, "input was not delivered: "+x.door.Explain(ctx, err).Code)
 			return
 		}
 	}

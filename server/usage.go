@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -48,7 +50,7 @@ func sendUsageCSV(x exchange, in *Totalled) error {
 	}
 	x.w.Header().Set("Content-Type", "text/csv; charset=utf-8")
 	x.w.Header().Set("Content-Disposition", "attachment; filename=usage.csv")
-	out := csv.NewWriter(stallWriter{x.w})
+	out := csv.NewWriter(door.StallWriter{ResponseWriter: x.w})
 	_ = out.Write([]string{in.By, "cpu_seconds", "gib_seconds", "bytes_out"}) // a failure shows in Error
 	for {
 		for _, total := range page.Items {

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -14,7 +16,7 @@ import (
 )
 
 func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request) {
-	secret, err := bearerToken(r)
+	secret, err := door.BearerToken(r)
 	switch lane := tunnel.Lane(r.PathValue("lane")); {
 	case err != nil:
 	case !slices.Contains(tunnel.Lanes, lane):
@@ -32,8 +34,8 @@ func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request) {
 func (s *Server) serveJoin(w http.ResponseWriter, r *http.Request) {
 	var request wire.Join
 	var joined *wire.Joined
-	token, err := bearerToken(r)
-	if err == nil && wire.Decode(io.LimitReader(patientBody(w, r), 4<<10), &request) != nil {
+	token, err := door.BearerToken(r)
+	if err == nil && wire.Decode(io.LimitReader(door.PatientBody(w, r), 4<<10), &request) != nil {
 		err = problem.Invalid("body", "must be JSON with a name and a secret")
 	}
 	if err == nil {

@@ -209,7 +209,7 @@ func (s *session) changedBy(seen wire.Observation) bool {
 
 func (s *Service) observe(ctx context.Context, row *session, seen wire.Observation) (*session, error) {
 	if row.OnIdle == sdk.OnIdlePause && row.idle(seen) {
-		s.pauseIdle(ctx, row)
+		s.pauseUnasked(ctx, row, sdk.PauseRequest{})
 	}
 	if !row.changedBy(seen) {
 		return row, nil

@@ -65,12 +65,21 @@ func matching(caller *tenants.Caller, filter sdk.SessionFilter) ([]store.Clause,
 
 // Extend makes a session last for at least timeout from now.
 func (s *Service) Extend(ctx context.Context, caller *tenants.Caller, id string, timeout time.Duration) (*sdk.Session, error) {
+	return s.moveTimeout(ctx, caller, id, timeout, false)
+}
+
+// SetTimeout is Extend that can also shorten.
+func (s *Service) SetTimeout(ctx context.Context, caller *tenants.Caller, id string, timeout time.Duration) (*sdk.Session, error) {
+	return s.moveTimeout(ctx, caller, id, timeout, true)
+}
+
+func (s *Service) moveTimeout(ctx context.Context, caller *tenants.Caller, id string, timeout time.Duration, shorten bool) (*sdk.Session, error) {
 	row, err := s.find(ctx, caller, sdk.ActionSessionsExtend, id)
 	if err != nil {
 		return nil, err
 	}
 	row, err = s.change(ctx, row, func(tx *store.Tx, current *session) error {
-		if deadline := store.Now().Add(timeout); current.State == sdk.StateRunning && deadline.After(current.ExpiresAt) {
+		if deadline := store.Now().Add(timeout); current.State == sdk.StateRunning && (shorten || deadline.After(current.ExpiresAt)) {
 			return cmp.Or(current.extend(tx, caller, deadline),
 				s.Evidence.Append(tx, current.deed(caller, "session.extend", map[string]time.Time{"expires_at": deadline})))
 		}

@@ -37,6 +37,9 @@ func (s *Service) Metrics(ctx context.Context, caller *tenants.Caller, id string
 		}
 		last = sample
 	}
+	if n := len(metrics.Samples); n > 0 {
+		metrics.Samples[n-1].DiskBytes = last.DiskBytes
+	}
 	return metrics, nil
 }
 

@@ -19,6 +19,8 @@ const (
 	defaultKeep = 7 * 24 * 60 * 60 // seconds
 	// pauseClaim is how long a session stands still for a server that has stopped renewing its pause.
 	pauseClaim = 15 * time.Second
+	// timeoutGrace is how long past its timeout a session that is to be paused then waits for that to begin.
+	timeoutGrace = 10 * time.Second
 	// idleRetry spaces the tries at pausing an idle session that cannot be stored.
 	idleRetry = time.Minute
 )
@@ -27,6 +29,8 @@ const (
 type Pauses struct {
 	OnIdle string
 	Wakes  bool
+	// AtTimeout is the pause that takes the place of its end.
+	AtTimeout *sdk.PauseRequest `gorm:"serializer:json"`
 	// PausingID is the snapshot that is being taken for a pause. The sandbox stands still until that is stored, or PausingUntil.
 	PausingID    string
 	PausingUntil *time.Time
@@ -61,14 +65,42 @@ func (s *Service) Pause(ctx context.Context, caller *tenants.Caller, id string, 
 	return store.Show(s.pause(ctx, caller, row, request))
 }
 
-// pauseIdle takes a row that may lack columns.
-func (s *Service) pauseIdle(ctx context.Context, row *session) {
+// PauseAtTimeout makes a session's timeout pause it. Each wake then gives it that long again, so no task token can ask for this.
+func (s *Service) PauseAtTimeout(ctx context.Context, caller *tenants.Caller, id string, request sdk.PauseRequest) error {
+	row, err := s.find(ctx, caller, sdk.ActionSessionsPause, id)
+	if err := cmp.Or(err, caller.Require(sdk.ActionSessionsExtend)); err != nil {
+		return err
+	} else if caller.TaskID != "" {
+		return problem.New(sdk.CodeForbidden, "a task token cannot make a session outlast its timeout")
+	}
+	row, err = s.change(ctx, row, func(tx *store.Tx, row *session) error {
+		row.AtTimeout, row.Revision = &request, row.Revision+1
+		return cmp.Or(row.requireRunning(), store.Write(tx, row, "at_timeout", "revision"), s.Evidence.Append(tx, row.deed(caller, "session.pause_at_timeout", request)))
+	})
+	if err == nil {
+		_, err = s.converge(ctx, row, nil)
+	}
+	return err
+}
+
+// grace is how long after its deadline a session ends.
+func (s *session) grace() time.Duration {
+	if s.AtTimeout != nil && s.State == sdk.StateRunning {
+		return timeoutGrace
+	}
+	return 0
+}
+
+func (s *session) pausesNow() bool { return s.grace() > 0 && !time.Now().Before(s.ExpiresAt) }
+
+// pauseUnasked takes a row that may lack columns.
+func (s *Service) pauseUnasked(ctx context.Context, row *session, request sdk.PauseRequest) {
 	if row.PausingUntil == nil || row.PausingUntil.Before(time.Now()) {
-		go s.pause(context.WithoutCancel(ctx), nil, row, sdk.PauseRequest{}) //nolint:errcheck // a failure is recorded
+		go s.pause(context.WithoutCancel(ctx), nil, row, request) //nolint:errcheck // a failure is recorded
 	}
 }
 
-// pause takes no caller for a session that is idle.
+// pause takes no caller for a session that is idle, or has timed out.
 func (s *Service) pause(ctx context.Context, caller *tenants.Caller, row *session, request sdk.PauseRequest) (*session, error) {
 	fresh := &snapshot{ID: ids.New("snp")}
 	row, err := s.change(ctx, row, func(tx *store.Tx, row *session) error {
@@ -110,7 +142,7 @@ func (s *Service) storePause(ctx context.Context, caller *tenants.Caller, row *s
 	go s.renewPause(renewing, row)
 	var c captured
 	if _, err = store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (any, error) { return nil, requireStateRoom(tx, row) }); err == nil {
-		c, err = s.capture(ctx, row, wire.Capture{Parts: append(stateParts(request.DiskOnly), row.writtenVolumeIDs()...), OnlyIfIdle: caller == nil})
+		c, err = s.capture(ctx, row, wire.Capture{Parts: append(stateParts(request.DiskOnly), row.writtenVolumeIDs()...), OnlyIfIdle: caller == nil && !row.pausesNow()})
 	}
 	if err == nil {
 		paused, err = store.Commit(ctx, s.DB, row.scope(), func(tx *store.Tx) (*session, error) {
@@ -163,12 +195,16 @@ func (s *Service) markPaused(tx *store.Tx, caller *tenants.Caller, row *session,
 	if request.DiskOnly {
 		err = cmp.Or(err, loseProcesses(tx, row.ID, wire.Errorf(wire.CodePaused, "the session was paused without its memory")))
 	}
-	row.TimeoutSeconds, row.RanMillis = max(sdk.Seconds(row.ExpiresAt.Sub(now)), 1), row.ranBy(now).Milliseconds()
+	idle := caller == nil && !row.pausesNow()
+	if row.RanMillis = row.ranBy(now).Milliseconds(); !row.pausesNow() {
+		row.TimeoutSeconds = max(sdk.Seconds(row.ExpiresAt.Sub(now)), 1)
+	}
+	request.Wake = request.Wake || (row.AtTimeout != nil && row.AtTimeout.Wake)
 	row.State, row.MeteredUntil, row.Wakes = sdk.StatePaused, nil, request.Wake || row.OnIdle == sdk.OnIdlePause
 	row.PausingID, row.PausingUntil, row.PauseID, row.PausedAt, row.KeepUntil = "", nil, kept.ID, &now, &until
 	shown := store.ItemOf(kept)
 	draft := row.draft("session.pause", sdk.OutcomeSucceeded, map[string]any{
-		"snapshot_id": kept.ID, "disk_only": shown.DiskOnly, "size_bytes": shown.SizeBytes, "checksums": shown.Checksums, "keep_until": until, "idle": caller == nil,
+		"snapshot_id": kept.ID, "disk_only": shown.DiskOnly, "size_bytes": shown.SizeBytes, "checksums": shown.Checksums, "keep_until": until, "idle": idle,
 	})
 	if caller != nil {
 		draft.Actor = caller.Actor()

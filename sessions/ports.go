@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/duplex"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -58,18 +60,39 @@ func portStep(port uint16, summary string) tenants.Step {
 
 // OpenPort is for a caller's own connections. Via names the route for the record.
 func (s *Service) OpenPort(ctx context.Context, caller *tenants.Caller, sessionID string, port uint16, via string) (*Port, error) {
+	return s.openPort(ctx, caller, sessionID, "port.open", portDetail{Port: port, Via: via})
+}
+
+// PortRequest is an HTTP request that a caller answers for. It is Public if it brought no credential of its own.
+type PortRequest struct {
+	Port                    uint16
+	Public                  bool
+	Via, Method, Path, From string
+}
+
+// RequestPort is OpenPort for one request.
+func (s *Service) RequestPort(ctx context.Context, caller *tenants.Caller, sessionID string, r PortRequest) (*Port, error) {
+	return s.openPort(ctx, caller, sessionID, "port.request", portDetail{
+		Port: r.Port, Public: r.Public, Via: r.Via, Method: text.Clip(r.Method, 32), Path: text.Clip(r.Path, 1024), From: r.From,
+	})
+}
+
+func (s *Service) openPort(ctx context.Context, caller *tenants.Caller, sessionID, record string, detail portDetail) (*Port, error) {
 	box, err := s.findAndReach(ctx, caller, sdk.ActionPortsOpen, sessionID)
 	if err != nil {
 		return nil, err
 	}
-	open := &Port{box, caller.Actor(), portDetail{Port: port, Via: via}}
+	open, summary := &Port{box, caller.Actor(), detail}, fmt.Sprintf("connect to port %d", detail.Port)
+	if detail.Public {
+		summary = "let anyone " + summary
+	}
 	return open, s.DB.Update(ctx, box.scope(), func(tx *store.Tx) error {
-		if err := box.checkPort(tx, port, false); err != nil {
+		if err := box.checkPort(tx, detail.Port, detail.Public); err != nil {
 			return err
-		} else if err := s.pass(tx, caller, box.session, portStep(port, fmt.Sprintf("connect to port %d", port))); err != nil {
+		} else if err := s.pass(tx, caller, box.session, portStep(detail.Port, summary)); err != nil {
 			return err
 		}
-		return s.Evidence.Append(tx, box.deed(caller, "port.open", open.detail))
+		return s.Evidence.Append(tx, box.deed(caller, record, detail))
 	})
 }
 

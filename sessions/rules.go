@@ -79,7 +79,11 @@ func (s *Service) rulesOf(tx *store.Tx, row *session) (*wire.Rules, error) {
 		return nil, err
 	}
 	rules.Layers, rules.Exceptions, rules.Withdrawn = layers, exceptions, withdrawn
-	return rules, s.addSecrets(tx, rules, row, stack, binding)
+	injected, err := s.injections(tx, row)
+	for _, header := range injected {
+		rules.Secrets = append(rules.Secrets, header.Secret)
+	}
+	return rules, cmp.Or(err, s.addSecrets(tx, rules, row, stack, binding))
 }
 
 // layers returns all that decide a session's egress now, and what its owner may use.
@@ -143,6 +147,8 @@ func (s *Service) Credential(ctx context.Context, workerID string, request wire.
 			return credential, err
 		} else if wanted != request.Revision {
 			return credential, wire.Errorf(wire.CodeStaleRules, "the rules have changed")
+		} else if credential, found, err := s.injectedCredential(tx, row, request.Name); found || err != nil {
+			return credential, err
 		}
 		i := slices.IndexFunc(stored, func(secret tenants.Secret) bool { return secret.Name == request.Name })
 		if i < 0 || !slices.ContainsFunc(rules.Secrets, func(secret wire.Secret) bool { return secret.Name == request.Name && !secret.Revoked }) {

@@ -27,6 +27,7 @@ type session struct {
 	Tier           string
 	AuditMode      bool
 	Secrets        []policy.SecretUse `gorm:"serializer:json"`
+	SealedHeaders  []byte
 	Narrowings     int64
 	// RulesWanted counts the changes to all that decides its egress, and RulesApplied is its worker's word.
 	RulesWanted, RulesApplied int64
@@ -94,7 +95,7 @@ func (s *session) overdue() (wire.End, bool) {
 	case sdk.StatePaused:
 		end.Detail = "it was not resumed in time"
 	}
-	return end, s.live() && s.State != sdk.StateQuarantined && s.PausingID == "" && !time.Now().Before(s.ExpiresAt)
+	return end, s.live() && s.State != sdk.StateQuarantined && s.PausingID == "" && !time.Now().Before(s.ExpiresAt.Add(s.grace()))
 }
 
 func (s *session) requireRunning() error {
@@ -128,7 +129,7 @@ func (s *session) assignment() wire.Assignment {
 	case s.State == sdk.StateStarting:
 		assignment.Want, assignment.TimeLeft = wire.WantStart, seconds(s.TimeoutSeconds)
 	case s.State == sdk.StateRunning:
-		assignment.Want, assignment.TimeLeft = wire.WantRun, time.Until(s.ExpiresAt)
+		assignment.Want, assignment.TimeLeft = wire.WantRun, time.Until(s.ExpiresAt)+s.grace()
 		if s.PausingID != "" {
 			assignment.Want = wire.WantHold
 		}

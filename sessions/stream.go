@@ -23,6 +23,9 @@ import (
 type Stream struct {
 	ProcessID string
 	PID       int32
+	// Signalled and Refusals are set with the exit.
+	Signalled bool
+	Refusals  []wire.Refusal
 
 	ctx     context.Context
 	box     *sandbox
@@ -177,6 +180,7 @@ func (s *Stream) last(frame wire.Frame) (sdk.Event, error) {
 	case err != nil:
 		return sdk.Event{}, err
 	case outcome.Exit != nil:
+		s.Signalled, s.Refusals = outcome.Exit.Signalled, outcome.Refusals
 		return sdk.Event{Type: sdk.EventExit, Exit: exitOf(outcome.Exit), Offset: s.position}, nil
 	case outcome.Error != nil:
 		return sdk.Event{}, fromWire(outcome.Error)

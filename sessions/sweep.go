@@ -48,6 +48,8 @@ func (s *Service) endOverdue(ctx context.Context) error {
 		row, failed := s.change(ctx, &rows[i], func(*store.Tx, *session) error { return nil })
 		if err = errors.Join(err, failed); failed == nil && !row.live() {
 			go s.awaitTeardown(ctx, row)
+		} else if failed == nil && row.pausesNow() {
+			s.pauseUnasked(ctx, row, *row.AtTimeout)
 		}
 	}
 	return err

@@ -69,6 +69,35 @@ func (s *Service) mintForSession(tx *store.Tx, caller *tenants.Caller, row *sess
 	return minted.Token, nil
 }
 
+// lastingLife is as long as a pause can be kept.
+const lastingLife = 30 * 24 * 60 * 60 // seconds
+
+// MintLasting returns a token for work in one session, for clients that never renew one. It follows
+// the session's deadline wherever that is moved, and ends with the session or the caller's credential.
+func (s *Service) MintLasting(ctx context.Context, caller *tenants.Caller, sessionID string) (*sdk.TaskToken, error) {
+	if err := mayManageTokens(caller); err != nil {
+		return nil, err
+	}
+	return store.Commit(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*sdk.TaskToken, error) {
+		errLock := tenants.LockActive(tx)
+		row, err := store.Find[session](tx, "session", sessionID, visibleTo(caller, store.ForUpdate)...)
+		if err := cmp.Or(errLock, err); err != nil {
+			return nil, err
+		} else if err := row.requireRunning(); err != nil {
+			return nil, err
+		}
+		own, err := workIn(tx, caller, row.TaskID)
+		if err := cmp.Or(err, requireUnlatched(tx, row)); err != nil {
+			return nil, err
+		} else if own.follows(row) {
+			own.Deadline = store.Now().Add(seconds(lastingLife)) // not stored
+		}
+		return s.mint(tx, caller, own, sdk.TokenRequest{SessionIDs: []string{row.ID}, TTLSeconds: lastingLife, Actions: append([]string{}, caller.Passable([]string{
+			sdk.ActionSessionsRead, sdk.ActionCommandsRead, sdk.ActionCommandsRun, sdk.ActionFilesRead, sdk.ActionFilesWrite, sdk.ActionPortsOpen,
+		})...)}, "")
+	})
+}
+
 // RenewToken renews the task token that the caller used.
 func (s *Service) RenewToken(ctx context.Context, caller *tenants.Caller) (*sdk.TaskToken, error) {
 	if caller.TaskID == "" {

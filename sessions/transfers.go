@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -53,11 +54,16 @@ type Upload struct {
 	Size int64
 	// Mode is a file's permissions in octal, or empty.
 	Mode string
+	// Metadata is a file's, each as name=value.
+	Metadata []string
 }
 
 // Upload writes a file or unpacks an archive. It may be as large as the session's disk.
 func (s *Service) Upload(ctx context.Context, caller *tenants.Caller, ref FileRef, upload Upload) (_ *sdk.FileInfo, err error) {
-	call, err := s.prepareFileCall(ctx, caller, ref, http.MethodPut, string(upload.Content), url.Values{"mode": {upload.Mode}})
+	if err := checkText("metadata", strings.Join(upload.Metadata, ""), wire.MaxMetadata); err != nil {
+		return nil, err
+	}
+	call, err := s.prepareFileCall(ctx, caller, ref, http.MethodPut, string(upload.Content), url.Values{"mode": {upload.Mode}, "metadata": upload.Metadata})
 	if err != nil {
 		return nil, err
 	}

@@ -28,6 +28,9 @@ const (
 	defaultTimeout = 900 // seconds
 )
 
+// DefaultLimits are those of a session whose create and template leave them out.
+var DefaultLimits = sdk.TemplateDefaults{CPUs: 1, MemoryMiB: 512, DiskMiB: 4096, Processes: 256}
+
 var labelName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_./-]{0,62}$`)
 
 // newSession checks a request and fills in the defaults.
@@ -36,10 +39,10 @@ func newSession(request sdk.SessionRequest) (*session, error) {
 		State: sdk.StateStarting, Epoch: 1, Revision: 1, RulesWanted: 1,
 		ID: ids.New("ses"), Origin: Origin{RunAs: request.User}, Pauses: Pauses{OnIdle: request.OnIdle},
 		Limits: wire.Limits{
-			MilliCPUs: int64(math.Round(cmp.Or(request.CPUs, 1) * 1000)),
-			MemoryMiB: cmp.Or(request.MemoryMiB, 512),
-			DiskMiB:   cmp.Or(request.DiskMiB, 4096),
-			Processes: cmp.Or(request.Processes, 256),
+			MilliCPUs: int64(math.Round(cmp.Or(request.CPUs, DefaultLimits.CPUs) * 1000)),
+			MemoryMiB: cmp.Or(request.MemoryMiB, DefaultLimits.MemoryMiB),
+			DiskMiB:   cmp.Or(request.DiskMiB, DefaultLimits.DiskMiB),
+			Processes: cmp.Or(request.Processes, DefaultLimits.Processes),
 			OutputMiB: cmp.Or(request.OutputMiB, 8),
 		},
 		Need: scheduler.Need{Pool: request.Pool, Labels: request.PoolLabels}, Sandbox: request.Sandbox, Labels: request.Labels,

@@ -3,6 +3,7 @@ package tenants
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
@@ -18,6 +19,8 @@ type FirstTenant struct {
 	Issuer, Subject, OwnerName string
 	// Key is the account's key from an earlier run, if there was one.
 	Key string
+	// Account names another service account, which is bound to a new Policy of the same name, and cannot change it.
+	Account, Policy string
 }
 
 // Bootstrap makes whatever is missing of the first tenant, and returns a key of
@@ -42,12 +45,9 @@ func (s *Service) Bootstrap(ctx context.Context, first FirstTenant) (key string,
 		if _, err := s.Key(tx); err != nil {
 			return "", err
 		}
-		account, err := store.Maybe[serviceAccount](tx, named)
+		account, err := store.Maybe[serviceAccount](tx, store.Where("name = ?", cmp.Or(first.Account, first.Name)))
 		if err == nil && account == nil {
-			account = newAccount(first.Name, sdk.AccountSettings{
-				OwnerID: owner.ID, Scopes: append(slices.Clone(developerActions), sdk.ActionSecretsWrite), Policies: []string{"*"}, Secrets: []string{"*"},
-			})
-			err = store.Insert(tx, account)
+			account, err = s.insertFirstAccount(tx, first, owner.ID)
 		}
 		if err != nil {
 			return "", err
@@ -60,4 +60,32 @@ func (s *Service) Bootstrap(ctx context.Context, first FirstTenant) (key string,
 		created := evidence.NewDraft("key.create", sdk.OutcomeSucceeded, Change{ID: fresh.ID, Name: account.Name})
 		return secret, cmp.Or(store.Insert(tx, fresh), s.Evidence.Append(tx, created))
 	})
+}
+
+func (s *Service) insertFirstAccount(tx *store.Tx, first FirstTenant, ownerID string) (*serviceAccount, error) {
+	settings := sdk.AccountSettings{OwnerID: ownerID, Scopes: append(slices.Clone(developerActions), sdk.ActionSecretsWrite), Policies: []string{"*"}, Secrets: []string{"*"}}
+	if first.Account != "" {
+		settings.Policies = []string{first.Account}
+		settings.Scopes = slices.DeleteFunc(settings.Scopes, func(action string) bool { return action == sdk.ActionPoliciesWrite })
+		if err := s.saveFirstPolicy(tx, first.Account, first.Policy, ownerID); err != nil {
+			return nil, err
+		}
+	}
+	account := newAccount(cmp.Or(first.Account, first.Name), settings)
+	return account, store.Insert(tx, account)
+}
+
+// saveFirstPolicy leaves a name alone that has ever been used.
+func (s *Service) saveFirstPolicy(tx *store.Tx, name, source, ownerID string) error {
+	parsed, errParse := Parse(name, []byte(source))
+	if used, err := store.Count[Revision](tx, named(name)); used > 0 || cmp.Or(errParse, err) != nil {
+		return cmp.Or(errParse, err)
+	}
+	saved, _, err := save(tx, name, parsed, ownerID)
+	if err != nil {
+		return err
+	}
+	created := evidence.NewDraft("policy.put", sdk.OutcomeSucceeded, map[string]any{"digest": saved.Digest, "widens": true, "document": json.RawMessage(saved.Canonical)})
+	created.Policy = saved.Layer().Name
+	return s.Evidence.Append(tx, created)
 }

@@ -58,8 +58,8 @@ func (s *Secret) label() string {
 // forbiddenSlots are what the gateway or the protocol itself reads.
 var forbiddenSlots = strings.Fields("Host Connection Content-Length Content-Type Content-Encoding Transfer-Encoding Te Trailer Upgrade Keep-Alive Expect Proxy-Authorization")
 
-// normalise checks a request and fills in its defaults.
-func normalise(request sdk.SecretRequest) (_ sdk.SecretRequest, err error) {
+// NormaliseSecret checks a request and fills in its defaults.
+func NormaliseSecret(request sdk.SecretRequest) (_ sdk.SecretRequest, err error) {
 	request.Kind, request.Value, request.Hosts = cmp.Or(request.Kind, sdk.SecretStatic), strings.TrimSpace(request.Value), slices.Clone(request.Hosts)
 	for i, host := range request.Hosts {
 		field := fmt.Sprintf("hosts[%d]", i)
@@ -74,16 +74,18 @@ func normalise(request sdk.SecretRequest) (_ sdk.SecretRequest, err error) {
 	if request.Header = http.CanonicalHeaderKey(request.Header); request.Header == "Authorization" {
 		request.Header = ""
 	}
-	switch decoy := request.Kind == sdk.SecretDecoy; {
+	switch decoy, routed := request.Kind == sdk.SecretDecoy, request.Kind == sdk.SecretRouted; {
 	case request.Header != "" && (!httpguts.ValidHeaderFieldName(request.Header) || slices.Contains(forbiddenSlots, request.Header)):
 		return request, problem.Invalid("header", "%.100q cannot carry a secret", request.Header)
 	case CheckLine("", request.Value) != nil:
 		return request, problem.Invalid("value", "must be one line with no control characters, since it is sent in a header")
 	case decoy && (len(request.Hosts) > 0 || request.Header != "" || request.AllowOtherCredentials):
 		return request, problem.Invalid("hosts", "a decoy is never sent anywhere, so it takes only a value")
-	case !decoy && len(request.Hosts) == 0:
+	case routed && (len(request.Hosts) > 0 || request.Header != "" || request.AllowOtherCredentials):
+		return request, problem.Invalid("hosts", "a routed secret takes only a value")
+	case !decoy && !routed && len(request.Hosts) == 0:
 		return request, problem.Invalid("hosts", "is required: a secret is only ever sent to the hosts that it names")
-	case request.Kind == sdk.SecretStatic && request.Value == "":
+	case (request.Kind == sdk.SecretStatic || routed) && request.Value == "":
 		return request, problem.Invalid("value", "is required")
 	case request.Kind == sdk.SecretIdentity && request.Value != "":
 		return request, problem.Invalid("value", "an identity has none; its tokens are minted for each session")
@@ -100,7 +102,7 @@ func normalise(request sdk.SecretRequest) (_ sdk.SecretRequest, err error) {
 // PutSecret creates or rotates a secret. Its hosts change only along with its
 // value, so nobody can redirect one that they do not know.
 func (s *Service) PutSecret(ctx context.Context, caller *Caller, name string, request sdk.SecretRequest) (*sdk.Secret, error) {
-	request, err := normalise(request)
+	request, err := NormaliseSecret(request)
 	if err := cmp.Or(caller.Require(sdk.ActionSecretsWrite), checkPlainName(name), caller.Binding.RequireSecret(name), err); err != nil {
 		return nil, err
 	}

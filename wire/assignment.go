@@ -191,4 +191,5 @@ type Sample struct {
 	Time        time.Time     `json:"time"`
 	CPU         time.Duration `json:"cpu"`
 	MemoryBytes int64         `json:"memory_bytes"`
+	DiskBytes   int64         `json:"disk_bytes,omitempty"`
 }

@@ -4,15 +4,18 @@ import "time"
 
 // FileInfo describes one directory entry. Links are not followed.
 type FileInfo struct {
-	Name       string    `json:"name"`
-	Path       string    `json:"path"`
-	Type       string    `json:"type"`
-	Size       int64     `json:"size"`
-	Mode       string    `json:"mode"`
-	UID        uint32    `json:"uid"`
-	GID        uint32    `json:"gid"`
-	ModifiedAt time.Time `json:"modified_at"`
-	LinkTarget string    `json:"link_target,omitempty"`
+	Name       string            `json:"name"`
+	Path       string            `json:"path"`
+	Type       string            `json:"type"`
+	Size       int64             `json:"size"`
+	Mode       string            `json:"mode"`
+	UID        uint32            `json:"uid"`
+	GID        uint32            `json:"gid"`
+	ModifiedAt time.Time         `json:"modified_at"`
+	LinkTarget string            `json:"link_target,omitempty"`
+	Owner      string            `json:"owner,omitempty"`
+	Group      string            `json:"group,omitempty"`
+	Metadata   map[string]string `json:"metadata,omitempty"`
 }
 
 // FileList is one page of a directory, in name order.
@@ -27,3 +30,6 @@ type FileEvent struct {
 	Type string `json:"type"`
 	Path string `json:"path,omitempty"`
 }
+
+// MaxMetadata bounds the names and values of a file's metadata together.
+const MaxMetadata = 4 << 10

@@ -47,6 +47,7 @@ type Exit struct {
 	Code      int32 `json:"code"`
 	TimedOut  bool  `json:"timed_out,omitempty"`
 	OOMKilled bool  `json:"oom_killed,omitempty"`
+	Signalled bool  `json:"signalled,omitempty"`
 }
 
 // Outcome is how a command finished: with an Exit, or else with the Error that
@@ -54,6 +55,17 @@ type Exit struct {
 type Outcome struct {
 	Exit  *Exit  `json:"exit,omitempty"`
 	Error *Error `json:"error,omitempty"`
+	// Refusals are the last of the session's requests that were denied or held while
+	// it ran. They are the worker's word, and are not stored.
+	Refusals []Refusal `json:"refusals,omitempty"`
+}
+
+// Refusal is a request that the gateway did not let out.
+type Refusal struct {
+	Request    string `json:"request"`
+	Reason     string `json:"reason"`
+	Askable    bool   `json:"askable,omitempty"`
+	ApprovalID string `json:"approval_id,omitempty"`
 }
 
 // Result is a worker's report of a finished command.

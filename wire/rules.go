@@ -48,6 +48,8 @@ type Secret struct {
 	Header                string
 	AllowOtherCredentials bool
 	Revoked               bool
+	// Injected sets the header with no placeholder. Plain says that it holds no stored secret.
+	Injected, Plain bool
 }
 
 // Decoy is a credential that nothing honest uses.

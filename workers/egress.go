@@ -180,7 +180,7 @@ func (e *egress) open(spent wire.Spent) error {
 	}
 	opened := s.worker.gateway.Open(gateway.SessionConfig{
 		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent), Names: e.known,
-		Record: s.journal.decide, Credential: e.credential, Authority: e.authority, Mark: e.mark, Hold: e.hold, Released: e.released, StandIn: standIn,
+		Record: e.record, Credential: e.credential, Authority: e.authority, Mark: e.mark, Hold: e.hold, Released: e.released, StandIn: standIn,
 	})
 	e.mu.Lock()
 	defer e.mu.Unlock()

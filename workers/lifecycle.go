@@ -86,7 +86,7 @@ func (s *session) superseded() bool {
 func (s *session) newProcessTable() *process.Table {
 	config := process.Config{
 		Dir: filepath.Join(s.dir(), processesDir), OutputMiB: s.spec.Limits.OutputMiB, Busy: s.busy, Suspended: s.suspended,
-		Report: s.reportResult, Record: func(record wire.Record) { s.journal.observe(record) },
+		Refusals: s.refusals.since, Report: s.reportResult, Record: func(record wire.Record) { s.journal.observe(record) },
 	}
 	if s.box != nil {
 		config.Agent = s.box.Agent

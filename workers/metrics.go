@@ -42,6 +42,7 @@ func (w *worker) serveMetrics(_ *http.Request, ref wire.Ref) (samples []wire.Sam
 	samples = slices.Clone(s.samples)
 	s.mu.Unlock()
 	if now, ok := w.read(s); ok {
+		now.DiskBytes = w.runtime.DiskUsed(ref.SessionID) // too slow to take of every session all the time
 		samples = append(samples, now)
 	}
 	return samples, nil

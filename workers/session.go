@@ -42,9 +42,10 @@ type session struct {
 	box       *sandbox.Sandbox
 	processes *process.Table
 	// journal and trace are nil if they could not be opened, and then nothing runs.
-	journal *journal
-	trace   *trace.Sink
-	egress  *egress
+	journal  *journal
+	trace    *trace.Sink
+	egress   *egress
+	refusals refusals
 
 	// saving guards the record on disk, and started.
 	saving  sync.Mutex

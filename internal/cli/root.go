@@ -98,7 +98,7 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	section("Sandboxes", a.runCommand(), a.sessionCommand(), a.execCommand(), a.shellCommand(),
+	section("Sandboxes", a.runCommand(), a.sessionCommand(), a.execCommand(), a.shellCommand(), a.codeCommand(), a.contextCommand(), a.mcpCommand(),
 		a.copyCommand(), a.processCommand(), a.fileCommand(), a.portForwardCommand(), a.linkCommand())
 	section("Templates and state", a.templateCommand(), a.snapshotCommand(), a.volumeCommand())
 	section("Egress", a.policyCommand(), a.secretCommand(), a.applyCommand())

@@ -61,16 +61,7 @@ func (a *app) run(ctx context.Context, client *sdk.Client, flags runFlags, argv 
 	if err != nil {
 		return err
 	}
-	defer func() {
-		cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
-		defer cancel()
-		// An owner's delete would destroy what a kill has kept for inspection.
-		if current, err := client.GetSession(cleanUp, session.ID); err == nil && current.State == sdk.StateQuarantined {
-			note("%s is left in quarantine", session.ID)
-		} else if err := client.DeleteSession(cleanUp, session.ID); err != nil {
-			note("%s is left to time out: %v", session.ID, err)
-		}
-	}()
+	defer release(ctx, client, session.ID)
 
 	noteAuditMode(session)
 	files := client.Files(session.ID).As(flags.User)
@@ -120,4 +111,16 @@ func (f runFlags) inSandbox(local string) string {
 	}
 	// The dot keeps a name that begins with ~ from meaning the home directory.
 	return cmp.Or(f.Cwd, ".") + "/" + filepath.Clean(local)
+}
+
+// release ends a session that the command made for itself.
+func release(ctx context.Context, client *sdk.Client, id string) {
+	cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+	defer cancel()
+	// An owner's delete would destroy what a kill has kept for inspection.
+	if current, err := client.GetSession(cleanUp, id); err == nil && current.State == sdk.StateQuarantined {
+		note("%s is left in quarantine", id)
+	} else if err := client.DeleteSession(cleanUp, id); err != nil {
+		note("%s is left to time out: %v", id, err)
+	}
 }

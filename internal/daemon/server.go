@@ -119,7 +119,7 @@ func (s *Server) wire(master seal.Ring, setting Setting) error {
 
 // startJobs runs them until serving ends, except for assurance runs and builds, which end with ctx while their sessions can still be reached.
 func (s *Server) startJobs(ctx, serving context.Context, running *sync.WaitGroup) {
-	jobs := []func(context.Context){s.Sessions.Run, s.Sessions.Approvals.Run, s.Sessions.Templates.Run, s.Tenants.Run, s.Tenants.Evidence.Run, s.Audit.Run}
+	jobs := []func(context.Context){s.Sessions.Run, s.Sessions.Approvals.Run, s.Sessions.Templates.Run, s.Tenants.Run, s.Tenants.Evidence.Run, s.Audit.Run, s.E2B.Run}
 	if s.redis != nil {
 		jobs = append(jobs, s.redis.Run)
 	}

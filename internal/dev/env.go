@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
 
 	"github.com/google/renameio/v2"
 
@@ -17,10 +20,22 @@ import (
 )
 
 // Env is what dev.env holds.
-type Env struct{ URL, APIKey, AdminToken string }
+type Env struct{ URL, APIKey, AdminToken, E2BKey string }
 
 func (e *Env) variables() map[string]*string {
-	return map[string]*string{sdk.EnvURL: &e.URL, sdk.EnvAPIKey: &e.APIKey, "BULKHEAD_ADMIN_TOKEN": &e.AdminToken}
+	return map[string]*string{sdk.EnvURL: &e.URL, sdk.EnvAPIKey: &e.APIKey, "BULKHEAD_ADMIN_TOKEN": &e.AdminToken, "E2B_API_KEY": &e.E2BKey}
+}
+
+// Environ returns each variable as NAME=value. It has all three of E2B's URLs, since any that is missing means E2B's own cloud.
+func (e Env) Environ() (lines []string) {
+	for name, value := range e.variables() {
+		lines = append(lines, name+"="+*value)
+	}
+	for _, name := range []string{"E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"} {
+		lines = append(lines, name+"="+e.URL+e2b.Prefix)
+	}
+	_, port, _ := net.SplitHostPort(strings.TrimPrefix(e.URL, "http://"))
+	return slices.Sorted(slices.Values(append(lines, "E2B_DOMAIN="+net.JoinHostPort("localhost", port))))
 }
 
 // ReadEnv reads a dev.env.
@@ -55,11 +70,8 @@ func (d *deployment) publishEnv(env Env) error {
 		return err
 	}
 	defer file.Cleanup() //nolint:errcheck // nothing is left to clean after success
-	variables := env.variables()
-	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		if _, err := fmt.Fprintf(file, "%s=%s\n", name, *variables[name]); err != nil {
-			return err
-		}
+	if _, err := fmt.Fprintln(file, strings.Join(env.Environ(), "\n")); err != nil {
+		return err
 	}
 	uid, errUID := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, errGID := strconv.Atoi(os.Getenv("SUDO_GID"))

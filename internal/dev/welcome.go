@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
+
 	"github.com/bulkhead-sandbox/bulkhead/internal/devissuer"
 	"github.com/bulkhead-sandbox/bulkhead/internal/shellword"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -40,14 +42,24 @@ func (d *deployment) welcome(ctx context.Context, earlier Env) error {
 	return d.publishEnv(env)
 }
 
-// credentials keeps the last run's key if it still works.
+// credentials keeps the last run's keys if they still work.
 func (d *deployment) credentials(ctx context.Context, earlier Env) (Env, error) {
-	key, errKey := d.Tenants.Bootstrap(ctx, tenants.FirstTenant{
-		Name: firstName, Issuer: devissuer.Name, Subject: devissuer.Subject, OwnerName: devissuer.PersonName, Key: earlier.APIKey,
-	})
+	first := tenants.FirstTenant{Name: firstName, Issuer: devissuer.Name, Subject: devissuer.Subject, OwnerName: devissuer.PersonName, Key: earlier.APIKey}
+	key, errKey := d.Tenants.Bootstrap(ctx, first)
+	first.Account, first.Policy, first.Key = e2b.PolicyName, e2bPolicy, earlier.E2BKey
+	e2bKey, errE2B := d.Tenants.Bootstrap(ctx, first)
 	token, err := d.issuer.AccessToken()
-	return Env{URL: d.url, APIKey: key, AdminToken: token}, cmp.Or(errKey, err)
+	return Env{URL: d.url, APIKey: key, AdminToken: token, E2BKey: e2bKey}, cmp.Or(errKey, errE2B, err)
 }
+
+// e2bPolicy gives what programs written for E2B expect.
+const e2bPolicy = `version: 1
+tier: development
+sandbox: {root: true}
+rules: [{preset: public-internet}]
+ports: [{port: 1-65535, public: true}]
+volumes: ["*"]
+`
 
 func trySandbox(ctx context.Context, env Env) (shown string, err error) {
 	client, err := sdk.New(env.URL, env.APIKey)

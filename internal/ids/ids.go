@@ -15,6 +15,9 @@ import (
 // The alphabet is in ASCII order, so IDs sort by the time they were made.
 var encoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
 
+// Length is that of every ID.
+const Length = 28
+
 var shape = regexp.MustCompile(`^[a-z]{3}_[0-9a-z]{24}$`)
 
 // New returns an ID such as "ses_0cse…" for a three-letter prefix. All IDs have

@@ -23,6 +23,9 @@ type Secret struct {
 	Header                string
 	AllowOtherCredentials bool
 	Revoked               bool
+	// Injected sets the slot in every HTTPS request to its hosts, with no placeholder.
+	// Plain says that its value is no stored secret.
+	Injected, Plain bool
 }
 
 func (s Secret) slot() string { return http.CanonicalHeaderKey(cmp.Or(s.Header, "Authorization")) }
@@ -58,6 +61,9 @@ func checkSecrets(all []Secret, request policy.Request, header http.Header) (use
 		if places := texts.holding(secret.Placeholder); len(places) > 0 {
 			used = append(used, secret)
 			denial = cmp.Or(denial, secret.misused(places, request, header))
+		} else if secret.Injected && secret.binds(request.Host) && request.Scheme == "https" && header != nil {
+			used = append(used, secret)
+			denial = cmp.Or(denial, secret.misused(nil, request, header), secret.displaces(all, request.Host))
 		}
 	}
 	for _, secret := range all {
@@ -85,11 +91,25 @@ func (s Secret) misused(places []string, request policy.Request, header http.Hea
 		return deny(CodeMisplacedSecret, "the secret %s is sent only over HTTPS", s.Name)
 	case request.Method == http.MethodTrace || request.Method == "TRACK":
 		return deny(CodeMisplacedSecret, "%s would echo the secret %s", request.Method, s.Name)
+	case s.Injected:
 	case len(places) > 1 || places[0] != s.slot() || !s.fits(header[s.slot()]):
 		return deny(CodeMisplacedSecret, "the secret %s goes only in one %s header, as the whole credential", s.Name, s.slot())
 	}
 	return nil
 }
+
+// displaces keeps an injected header from being another account's credential, on a host that the policy gives one for.
+func (s Secret) displaces(all []Secret, host string) *policy.Decision {
+	for _, bound := range all {
+		if !bound.Injected && bound.binds(host) && (sameName(s.slot(), bound.slot()) || (!bound.AllowOtherCredentials && isCredential(s.slot()))) {
+			return deny(CodeOtherCredentials, "%s takes only the secret %s, and the session injects the header %s", host, bound.Name, s.slot())
+		}
+	}
+	return nil
+}
+
+// shortestMasked keeps an injected value that could turn up by chance from being masked in replies.
+const shortestMasked = 8
 
 // fillSecrets returns a copy of the headers with each secret's value in its slot.
 func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
@@ -104,7 +124,9 @@ func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
 			return nil, deny(CodeSecretUnavailable, "the secret %s is not available, so nothing was sent", secret.Name)
 		}
 		filled := strings.TrimSuffix(header.Get(secret.slot()), secret.Placeholder) + value
-		if pair, ok := basic(header.Get(secret.slot())); ok {
+		if secret.Injected {
+			filled, value = value, value[strings.LastIndexByte(value, ' ')+1:]
+		} else if pair, ok := basic(header.Get(secret.slot())); ok {
 			user, password, _ := strings.Cut(pair, ":")
 			if password == secret.Placeholder {
 				password = value
@@ -118,7 +140,9 @@ func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
 			return nil, deny(CodeSecretUnavailable, "the secret %s has a line break or control character, which a header cannot hold", secret.Name)
 		}
 		header.Set(secret.slot(), filled)
-		f.hidden = append(f.hidden, value)
+		if !secret.Plain || (isCredential(secret.slot()) && len(value) >= shortestMasked) {
+			f.hidden = append(f.hidden, value)
+		}
 	}
 	// Or the sandbox could ask for an encoding in which the value cannot be masked.
 	if accepted := header["Accept-Encoding"]; f.secrets != nil && accepted != nil {

@@ -159,7 +159,7 @@ func (p *process) run(stream io.ReadCloser) {
 	if err = nil; result.Error == nil || result.Error.Code != wire.CodePaused { // else it goes on in the next sandbox
 		err = p.table.Report(result)
 	}
-	p.log.finish(result.Outcome)
+	p.log.finish(wire.Outcome{Exit: result.Exit, Error: result.Error, Refusals: p.table.Refusals(p.Started)})
 	if result.Error != nil {
 		p.kill(false)
 	}

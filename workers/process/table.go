@@ -34,6 +34,8 @@ type Config struct {
 	Record func(wire.Record)
 	// Suspended returns how long the sandbox has been in quarantine, all told, and whether it still is.
 	Suspended func() (total time.Duration, now bool)
+	// Refusals returns what the gateway has lately refused.
+	Refusals func(since time.Time) []wire.Refusal
 	// Busy marks the session as in use until the returned function is called.
 	Busy func() (release func())
 }
