@@ -90,3 +90,14 @@ func observe(t *testing.T, runner *exec.Cmd) map[string]observation {
 	}
 	return observations
 }
+
+// runIn runs a step that must succeed, with more variables, and returns its output.
+func runIn(t *testing.T, dir string, env []string, argv ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
+	cmd.Dir = dir
+	cmd.Env = append(cmd.Environ(), env...)
+	result := finish(t, cmd)
+	require.Zero(t, result.status, "%v: %s%s", argv, result.stdout, result.stderr)
+	return result.stdout
+}

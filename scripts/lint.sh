@@ -8,8 +8,12 @@ linter=$(go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 go mod tidy -diff
 scripts/pages.sh --check
 go vet ./...
-"$linter" run ./...
+"$linter" run ./... ./e2e/testdata/scenarios/go
 shellcheck --external-sources scripts/*.sh images/base/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run .ci/run
 tools=e2e/testdata/oidc
 $tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools ui/assets deploy/compose/oidc
 $tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force ui/assets/*.js
+typescript=sdk/typescript
+node $typescript/scripts/generate.js --check
+$typescript/node_modules/.bin/eslint --config $typescript/eslint.config.js --max-warnings 0 $typescript e2e/testdata/scenarios/typescript
+$typescript/node_modules/.bin/tsc --noEmit --project $typescript

@@ -1,0 +1,143 @@
+import type { Duplex } from 'node:stream';
+import type { CallOptions, KeyedOptions } from './call.js';
+import { KilledError } from './errors.js';
+import { Files } from './files.js';
+import type { Api, AttachOptions, ListProcessesOptions, TerminalOptions } from './generated/api.js';
+import type * as schema from './generated/schema.js';
+import type { List } from './list.js';
+import { Process } from './process.js';
+import { Stream, startedProcess } from './stream.js';
+import { Terminal } from './terminal.js';
+import { tunnel } from './tunnel.js';
+
+/** A line for the shell, a program with its arguments, or the whole request. */
+export type Command<Request> = string | string[] | Request;
+
+function request(command: Command<schema.ProcessRequest>): schema.ProcessRequest {
+  if (typeof command === 'string') return { command };
+  return Array.isArray(command) ? { argv: command } : command;
+}
+
+/** One sandbox. With `await using`, it is deleted when its scope ends. */
+export class Session {
+  readonly id: string;
+  readonly files: Files;
+  readonly #api: Api;
+  #info: schema.Session;
+
+  constructor(api: Api, info: schema.Session) {
+    this.id = info.id;
+    this.files = new Files(api, info.id);
+    this.#api = api;
+    this.#info = info;
+  }
+
+  /** What the server last said of it, with the latest `token` that it gave. */
+  get info(): schema.Session {
+    return this.#info;
+  }
+
+  async #update(reply: Promise<schema.Session>): Promise<schema.Session> {
+    const info = await reply;
+    return this.#info = { token: this.#info.token, ...info };
+  }
+
+  refresh(options?: CallOptions): Promise<schema.Session> {
+    return this.#update(this.#api.getSession(this.id, options));
+  }
+
+  /** Runs a command and waits for it. A non-zero exit code is not an error. */
+  exec(command: Command<schema.ExecRequest>, options?: KeyedOptions): Promise<schema.ExecResult> {
+    return this.#api.exec(this.id, request(command), options);
+  }
+
+  /** Starts a command and follows its output from the first byte. */
+  async stream(command: Command<schema.ProcessRequest>, options?: KeyedOptions): Promise<Stream> {
+    const lines = await this.#api.execStream(this.id, request(command), options);
+    return new Stream(this.#api, this.id, await startedProcess(lines), lines, options);
+  }
+
+  /** Starts a command in the background. */
+  async start(command: Command<schema.ProcessRequest>, options?: KeyedOptions): Promise<Process> {
+    return this.process((await this.#api.startProcess(this.id, request(command), options)).id);
+  }
+
+  /** Follows a command's output from an offset on. */
+  async attach(processId: string, options?: AttachOptions): Promise<Stream> {
+    return new Stream(this.#api, this.id, processId, await this.#api.attach(this.id, processId, options), options);
+  }
+
+  process(id: string): Process {
+    return new Process(this.#api, this.id, id);
+  }
+
+  processes(options?: ListProcessesOptions): List<schema.Process> {
+    return this.#api.listProcesses(this.id, options);
+  }
+
+  /** Opens a login shell or a `command`, or joins a `process_id` that has a tty. */
+  async terminal(options?: TerminalOptions): Promise<Terminal> {
+    return Terminal.over(await this.#api.terminal(this.id, options));
+  }
+
+  /** Connects to a port that the session's policy opens. */
+  async dial(port: number, options?: CallOptions): Promise<Duplex> {
+    return tunnel(await this.#api.tunnel(this.id, { ...options, port }));
+  }
+
+  /** Gives a port that the session's policy opens an origin of its own, for HTTP and WebSocket. */
+  link(link: number | schema.LinkRequest, options?: CallOptions): Promise<schema.Link> {
+    return this.#api.createLink(this.id, typeof link === 'number' ? { port: link } : link, options);
+  }
+
+  /** Makes the session last for at least that long from now. */
+  extend(timeoutSeconds: number, options?: CallOptions): Promise<schema.Session> {
+    return this.#update(this.#api.extendSession(this.id, { timeout_seconds: timeoutSeconds }, options));
+  }
+
+  pause(pause?: schema.PauseRequest, options?: CallOptions): Promise<schema.Session> {
+    return this.#update(this.#api.pauseSession(this.id, pause, options));
+  }
+
+  resume(resume?: schema.ResumeRequest, options?: CallOptions): Promise<schema.Session> {
+    return this.#update(this.#api.resumeSession(this.id, resume, options));
+  }
+
+  snapshot(snapshot?: schema.SnapshotRequest, options?: KeyedOptions): Promise<schema.Snapshot> {
+    return this.#api.createSnapshot(this.id, snapshot, options);
+  }
+
+  /** Puts the session back as it was at one of its snapshots. */
+  rollback(to: string | schema.RollbackRequest, options?: CallOptions): Promise<schema.Session> {
+    return this.#update(this.#api.rollbackSession(this.id, typeof to === 'string' ? { snapshot: to } : to, options));
+  }
+
+  /** Starts `count` copies, by default one. With `await using`, all are deleted when the scope ends. */
+  async fork(fork?: schema.ForkRequest, options?: KeyedOptions): Promise<[Session, ...Session[]] & AsyncDisposable> {
+    const { others = [], ...first } = await this.#api.forkSession(this.id, fork, options);
+    const copies: [Session, ...Session[]] = [new Session(this.#api, first), ...others.map((info) => new Session(this.#api, info))];
+    return Object.assign(copies, {
+      async [Symbol.asyncDispose]() {
+        await Promise.all(copies.map((copy) => copy[Symbol.asyncDispose]()));
+      },
+    });
+  }
+
+  kill(order?: schema.KillOrder, options?: CallOptions): Promise<schema.Kill> {
+    return this.#api.killSession(this.id, order, options);
+  }
+
+  /** Ends the session. One that has already ended is no error. */
+  delete(options?: CallOptions): Promise<void> {
+    return this.#api.deleteSession(this.id, options);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    try {
+      await this.delete();
+    } catch (error) {
+      // A quarantined session is kept for people to look at. Failing here would hide the error that ended the scope.
+      if (!(error instanceof KilledError)) throw error;
+    }
+  }
+}
