@@ -1,5 +1,6 @@
 export type { Bytes, CallOptions, KeyedOptions } from './call.js';
 export { Client, type ClientOptions } from './client.js';
+export type { CellResult, CodeListeners, CodeStream, Context } from './code.js';
 export {
   ApprovalRequiredError, BulkheadError, ConnectionError, DeniedError, InvalidArchiveError, KilledError,
   OutputGapError, ProblemError, QuotaExceededError, StreamBrokenError,
@@ -13,7 +14,7 @@ export { login, type LoginOptions, type SignIn } from './login.js';
 export type { Process } from './process.js';
 export type { Command, Session } from './session.js';
 export type { Socket } from './socket.js';
-export type { Listeners, Output, Stream, StreamEvent } from './stream.js';
+export type { Listeners, Notice, Output, Stream, StreamEvent } from './stream.js';
 export { pack } from './tar/pack.js';
 export { unpack } from './tar/unpack.js';
 export type { Terminal } from './terminal.js';

@@ -1,5 +1,6 @@
 import type { Duplex } from 'node:stream';
 import type { CallOptions, KeyedOptions } from './call.js';
+import { CodeStream, Context, withText, type CellResult } from './code.js';
 import { KilledError } from './errors.js';
 import { Files } from './files.js';
 import type { Api, AttachOptions, ListProcessesOptions, TerminalOptions } from './generated/api.js';
@@ -16,6 +17,10 @@ export type Command<Request> = string | string[] | Request;
 function request(command: Command<schema.ProcessRequest>): schema.ProcessRequest {
   if (typeof command === 'string') return { command };
   return Array.isArray(command) ? { argv: command } : command;
+}
+
+function cellRequest(cell: string | schema.CodeRequest): schema.CodeRequest {
+  return typeof cell === 'string' ? { code: cell } : cell;
 }
 
 /** One sandbox. With `await using`, it is deleted when its scope ends. */
@@ -73,6 +78,31 @@ export class Session {
 
   processes(options?: ListProcessesOptions): List<schema.Process> {
     return this.#api.listProcesses(this.id, options);
+  }
+
+  /** Runs a cell, by default of Python, and waits for it. An exception is not an error. */
+  async runCode(cell: string | schema.CodeRequest, options?: KeyedOptions): Promise<CellResult> {
+    return withText(await this.#api.runCode(this.id, cellRequest(cell), options));
+  }
+
+  /** Starts a cell and follows its output. */
+  async streamCode(cell: string | schema.CodeRequest, options?: KeyedOptions): Promise<CodeStream> {
+    const lines = await this.#api.streamCode(this.id, cellRequest(cell), options);
+    return new CodeStream(this.#api, this.id, await startedProcess(lines), lines, options);
+  }
+
+  /** Returns a context that shares no variables with any other. */
+  async createContext(context?: schema.ContextRequest, options?: KeyedOptions): Promise<Context> {
+    return this.context((await this.#api.createContext(this.id, context, options)).id);
+  }
+
+  /** A language's name is the ID of its default context. */
+  context(id: string): Context {
+    return new Context(this.#api, this.id, id);
+  }
+
+  contexts(options?: CallOptions): List<schema.CodeContext> {
+    return this.#api.listContexts(this.id, options);
   }
 
   /** Opens a login shell or a `command`, or joins a `process_id` that has a tty. */

@@ -13,7 +13,12 @@ export interface Output {
   text: string;
 }
 
-export type StreamEvent = Output | Omit<Event, 'data'> & { type: Exclude<Event['type'], Output['type'] | 'start' | 'heartbeat' | 'error'> };
+/** Any other event of a stream: a gap, the exit, or what a cell gives. */
+export interface Notice extends Omit<Event, 'data' | 'error' | 'pid' | 'process_id'> {
+  type: Exclude<Event['type'], Output['type'] | 'start' | 'heartbeat' | 'error'>;
+}
+
+export type StreamEvent = Output | Notice;
 
 export interface Listeners {
   onStdout?: (text: string) => unknown;
@@ -23,7 +28,7 @@ export interface Listeners {
 // How long a stream that has broken is sought again.
 const resumeFor = 60_000;
 // In characters, of each output. A workload must not be able to fill the client's memory.
-const mostKept = 16 << 20;
+export const mostKept = 16 << 20;
 
 /**
  * A command's output as it is written. It re-attaches by itself if the connection breaks.
@@ -111,7 +116,7 @@ export class Stream extends Process implements AsyncIterable<StreamEvent> {
     return this.gather(listeners);
   }
 
-  protected async gather({ onStdout, onStderr }: Listeners = {}, onOther?: (event: StreamEvent) => unknown): Promise<ExecResult> {
+  protected async gather({ onStdout, onStderr }: Listeners = {}, onNotice?: (event: Notice) => unknown): Promise<ExecResult> {
     const kept = { process_id: this.id, stdout: '', stderr: '', truncated: false };
     let missing = 0;
     for await (const event of this) {
@@ -125,7 +130,7 @@ export class Stream extends Process implements AsyncIterable<StreamEvent> {
         return { ...kept, ...event.exit };
       } else {
         missing += event.missing ?? 0;
-        await onOther?.(event);
+        await onNotice?.(event);
       }
     }
     throw new BulkheadError('the stream was closed before the command exited');

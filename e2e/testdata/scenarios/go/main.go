@@ -29,6 +29,7 @@ var (
 		"exec": execute, "stream_resume": streamResume, "attach": attach, "retry_exec": retryExec,
 		"stdin": stdin, "signal": signal, "terminal": terminal,
 		"files": files, "directories": directories, "watch": watch, "paging": paging, "ports": ports,
+		"code": code, "code_contexts": codeContexts, "code_resume": codeResume,
 		"retry_create": retryCreate, "pause_resume": pauseResume, "snapshot_fork": snapshotFork, "scope_exit": scopeExit,
 		"denial": denial, "approval": approval, "quota": quota, "kill": kill, "events": events, "administration": administration,
 	}
