@@ -301,6 +301,12 @@ export interface ListSessionsOptions extends CallOptions {
   created_before?: string;
 }
 
+export interface ListContextsOptions extends CallOptions {
+  /** next_cursor of the page before */
+  cursor?: string;
+  limit?: number;
+}
+
 export interface ListEventsOptions extends CallOptions {
   session_id?: string;
   task_id?: string;
@@ -1093,6 +1099,41 @@ export class Api {
   /** Drive the session's Chromium over CDP. For Playwright's connectOverCDP. The policy must open port 9222. */
   cdp(id: string, options?: CallOptions): Promise<Socket> {
     return this.#transport.socket({ method: 'GET', path: route`/v1/sessions/${id}/cdp`, options });
+  }
+
+  /** Run a cell of code and wait for its result */
+  runCode(id: string, body: schema.CodeRequest, options?: KeyedOptions): Promise<schema.CodeResult> {
+    return this.#transport.json({ method: 'POST', path: route`/v1/sessions/${id}/code`, json: body, keyed: true, options });
+  }
+
+  /** Run a cell of code and stream its output. One JSON event a line. The last is an exit or an error; a stream that stops before that has broken. Disconnecting leaves the command running. A cell is attached to and signalled as a command is. */
+  streamCode(id: string, body: schema.CodeRequest, options?: KeyedOptions): Promise<Lines<schema.Event>> {
+    return this.#transport.lines({ method: 'POST', path: route`/v1/sessions/${id}/code/stream`, json: body, keyed: true, options });
+  }
+
+  /** List a session's contexts. All are in one page. */
+  listContexts(id: string, options?: ListContextsOptions): List<schema.CodeContext> {
+    return this.#transport.list({ method: 'GET', path: route`/v1/sessions/${id}/contexts`, options });
+  }
+
+  /** Create a context for cells */
+  createContext(id: string, body: schema.ContextRequest = {}, options?: KeyedOptions): Promise<schema.CodeContext> {
+    return this.#transport.json({ method: 'POST', path: route`/v1/sessions/${id}/contexts`, json: body, keyed: true, options });
+  }
+
+  /** Delete a context */
+  deleteContext(id: string, contextId: string, options?: CallOptions): Promise<void> {
+    return this.#transport.empty({ method: 'DELETE', path: route`/v1/sessions/${id}/contexts/${contextId}`, options });
+  }
+
+  /** Stop the running cell, and keep the variables */
+  interruptContext(id: string, contextId: string, options?: CallOptions): Promise<void> {
+    return this.#transport.empty({ method: 'POST', path: route`/v1/sessions/${id}/contexts/${contextId}/interrupt`, options });
+  }
+
+  /** End a context's cells and processes, and forget its variables */
+  restartContext(id: string, contextId: string, options?: CallOptions): Promise<void> {
+    return this.#transport.empty({ method: 'POST', path: route`/v1/sessions/${id}/contexts/${contextId}/restart`, options });
   }
 
   /** List a session's evidence. Oldest first. A page can be short, or empty, and still have a next_cursor. */

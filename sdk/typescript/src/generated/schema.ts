@@ -238,6 +238,13 @@ export interface BuildRequest {
   template: string;
 }
 
+export interface CellException {
+  /** ContextLost if the interpreter itself ended */
+  name: string;
+  traceback: string;
+  value: string;
+}
+
 export interface ChangedFile {
   gid: number;
   link_target?: string;
@@ -317,6 +324,43 @@ export interface ClaimRule {
   service_account?: string;
 }
 
+export interface CodeContext {
+  cwd: string;
+  /** The language's name, for its default context */
+  id: string;
+  language: string;
+  user?: string;
+}
+
+export interface CodeRequest {
+  /** At most 1 MiB */
+  code: string;
+  context_id?: string;
+  /** For this cell alone */
+  env?: { [name: string]: string };
+  /** Run in its default context. Default: python */
+  language?: "python" | "javascript" | "bash";
+  /** Interrupt it after this long, and two seconds later restart its context. Default: the session's end */
+  timeout_seconds?: number;
+}
+
+export interface CodeResult {
+  exception?: CellException;
+  /** Its number since its context was started */
+  execution_count: number;
+  /** 128 plus the signal's number if a signal ended it */
+  exit_code: number;
+  /** One of its processes was killed to keep the sandbox within memory_mib */
+  oom_killed: boolean;
+  process_id: string;
+  results: Array<RichResult>;
+  stderr: string;
+  stdout: string;
+  timed_out: boolean;
+  /** There was more output than is here */
+  truncated: boolean;
+}
+
 export interface Consent {
   /** If given, it must be the approval's. Required with person_token. */
   digest?: string;
@@ -334,6 +378,15 @@ export interface Content {
   /** sha256:… */
   digest: string;
   size: number;
+}
+
+export interface ContextRequest {
+  /** Default: the template's working directory */
+  cwd?: string;
+  /** Default: python */
+  language?: "python" | "javascript" | "bash";
+  /** Any but the template's needs sandbox.root */
+  user?: string;
 }
 
 export interface Deleted {
@@ -376,6 +429,9 @@ export interface Event {
   /** With stdout and stderr */
   data?: string;
   error?: Problem;
+  exception?: CellException;
+  /** With cell, which is sent when its turn has come */
+  execution_count?: number;
   exit?: Exit;
   /** With gap: bytes that are no longer kept */
   missing?: number;
@@ -385,7 +441,8 @@ export interface Event {
   pid?: number;
   /** With start */
   process_id?: string;
-  type: "start" | "stdout" | "stderr" | "gap" | "heartbeat" | "exit" | "error";
+  result?: RichResult;
+  type: "start" | "stdout" | "stderr" | "gap" | "heartbeat" | "exit" | "error" | "cell" | "result" | "exception";
 }
 
 export interface Exception {
@@ -985,6 +1042,8 @@ export interface Problem {
 export interface Process {
   argv?: Array<string>;
   command?: string;
+  /** Of a cell, whose code is the command */
+  context_id?: string;
   /** Why it was lost */
   error?: Problem;
   exit?: Exit;
@@ -1173,6 +1232,21 @@ export interface ResumeRequest {
 export interface Retention {
   /** 0 sets the operator's default */
   seconds: number;
+}
+
+export interface RichResult {
+  html?: string;
+  jpeg?: string;
+  json?: unknown;
+  latex?: string;
+  /** It is the value of the cell's last expression */
+  main?: boolean;
+  markdown?: string;
+  pdf?: string;
+  png?: string;
+  svg?: string;
+  table?: Table;
+  text: string;
 }
 
 export interface RollbackRequest {
@@ -1532,6 +1606,13 @@ export interface Span {
 export interface TTYSize {
   cols?: number;
   rows?: number;
+}
+
+export interface Table {
+  columns: Array<string>;
+  /** At most 1,000 */
+  rows: Array<Array<unknown>>;
+  total_rows: number;
 }
 
 export interface Task {
