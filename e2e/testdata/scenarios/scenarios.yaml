@@ -19,7 +19,9 @@
   expect: {stdout: naïve → 🙂 done, stderr: oops, exit_code: 3}
 
 - name: attach
-  steps: Start `printf 0123456789` in the background. Attach at offset 4 and read to the end. Get the process, and its result.
+  steps: |
+    Start `printf 0123456789` in the background, attach, and wait, since an offset must have been written.
+    Attach again at offset 4 and read to the end. Get the process, and its result.
   expect: {stdout: "456789", state: exited, result_stdout: "0123456789"}
 
 - name: retry_create

@@ -40,6 +40,7 @@ func streamResume(f fixtures) seen {
 
 func attach(f fixtures) seen {
 	started := must(f.client.StartProcess(ctx, f.id, background("printf 0123456789")))
+	wait(f.client.Attach(ctx, f.id, started.ID, 0))
 	return seen{
 		"stdout":        wait(f.client.Attach(ctx, f.id, started.ID, 4)).Stdout,
 		"state":         must(f.client.GetProcess(ctx, f.id, started.ID)).State,

@@ -21,6 +21,7 @@ export const stream_resume: Scenario = async ({ session, proxied }) => {
 
 export const attach: Scenario = async ({ session }) => {
   const started = await session.start('printf 0123456789');
+  await (await session.attach(started.id)).wait();
   const { stdout } = await (await session.attach(started.id, { offset: 4 })).wait();
   return { stdout, state: (await started.get()).state, result_stdout: (await started.result()).stdout };
 };
