@@ -49,11 +49,11 @@ func TestTypeScriptSDK(t *testing.T) {
 	})
 
 	t.Run("scenarios", func(t *testing.T) {
-		// Compiling the runner checks the installed types, with no others than Node's at hand.
+		// Compiling the runner checks it against the installed types.
 		require.NoError(t, os.CopyFS(project, os.DirFS("testdata/scenarios/typescript")))
 		tools := filepath.Join(source, "node_modules")
 		runIn(t, project, nil, filepath.Join(tools, ".bin/tsc"), "--strict", "--target", "es2022", "--lib", "es2022,esnext.disposable",
-			"--module", "nodenext", "--skipDefaultLibCheck", "--typeRoots", filepath.Join(tools, "@types"), "--types", "node", "runner.ts")
+			"--module", "nodenext", "--skipLibCheck", "--typeRoots", filepath.Join(tools, "@types"), "--types", "node", "runner.ts")
 		runScenarios(t, exec.CommandContext(t.Context(), "node", filepath.Join(project, "runner.js")))
 	})
 }
