@@ -71,15 +71,17 @@ go_tool() {
 }
 
 # conda_tool PACKAGE=VERSION PROGRAM... links those programs of a conda-forge package into bin/tools.
+# Packages that are named together, with spaces between, share an environment.
 conda_tool() {
-  local package=$1 dir program
+  local package=$1 packages dir program
+  read -ra packages <<<"$package"
   shift
   # shellcheck disable=SC2317 # called by cached
   install_package() {
     have micromamba || die "the tests need micromamba on the PATH, to install $package from conda-forge"
-    slow "Installing $package" micromamba create -y -q --root-prefix "$CACHE/mamba" -p "$1/env" --override-channels -c conda-forge "$package"
+    slow "Installing $package" micromamba create -y -q --root-prefix "$CACHE/mamba" -p "$1/env" --override-channels -c conda-forge "${packages[@]}"
   }
-  dir=$(cached "${package/=/-}" install_package)
+  dir=$(cached "${package//[= ]/-}" install_package)
   mkdir -p "$ROOT/bin/tools"
   for program; do ln -sf "$dir/env/bin/$program" "$ROOT/bin/tools/$program"; done
 }

@@ -10,6 +10,10 @@ scripts/pages.sh --check
 go vet ./...
 "$linter" run ./...
 shellcheck --external-sources scripts/*.sh images/base/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run .ci/run
+scripts/python-sdk.sh --check
+bin/tools/ruff check
+bin/tools/ruff format --check
+bin/tools/python -m mypy
 tools=e2e/testdata/oidc
 $tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools ui/assets deploy/compose/oidc
 $tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force ui/assets/*.js

@@ -64,6 +64,8 @@ if [ "$1" = test ]; then
   conda_tool kubernetes-server=1.34.3 kube-apiserver
   conda_tool etcd=3.4.16 etcd
   conda_tool cosign=3.0.4 cosign
+  # The oldest Python that the SDK supports, with what it needs and what builds and checks it.
+  conda_tool "python=3.10.22 httpx=0.28.1 anyio=4.14.2 wsproto=1.3.2 flit-core=4.0.2 pip=26.2.1 pytest=9.1.1 ruff=0.16.9 mypy=1.20.0" python ruff
   # conda-forge's Prometheus has no promtool, and installing Debian's starts a server.
   deb_tool promtool promtool prometheus
   deb_tool busybox busybox-static

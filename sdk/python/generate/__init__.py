@@ -1,0 +1,1 @@
+"""Writes the generated part of the SDK. Run it through scripts/python-sdk.sh."""
