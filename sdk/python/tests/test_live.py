@@ -97,7 +97,14 @@ def test_large_content_streams_both_ways(session, tmp_path):
 
 def test_a_port_is_written_and_read_at_once(session):
     data = os.urandom(3 << 20)
-    echo = "import socket\ns = socket.create_server(('', 8000))\nprint()\nc = s.accept()[0]\nwhile d := c.recv(65536): c.sendall(d)"
+    echo = """
+import socket
+listener = socket.create_server(("127.0.0.1", 8000))
+print("listening")
+connection = listener.accept()[0]
+while data := connection.recv(65536):
+    connection.sendall(data)
+"""
     with session.exec_stream(["python3", "-uc", echo]) as server:
         next(server)
     with ThreadPoolExecutor() as threads, session.dial_port(8000) as connection:
