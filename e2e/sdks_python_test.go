@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bufio"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,23 +78,5 @@ func TestPythonSDK(t *testing.T) {
 		tests := user.command(t, "-m", "pytest", "-q", "--tb=short", "--assert=plain", "--basetemp", filepath.Join(user.dir, "scratch"), "tests")
 		tests.Env = append(tests.Env, sdk.EnvAPIKey+"="+c.APIKey, "OWNER_TOKEN="+c.ownerToken)
 		t.Log(succeed(t, tests))
-	})
-
-	t.Run("a person signs in", func(t *testing.T) {
-		idp := startProvider(t)
-		dev := ownDeployment(t, pinIssuers(idp.url), "")
-		acme := newOwnedTenant(t, dev)
-		idp.connect(t, acme, roleRule(sdk.RoleDeveloper, "groups", "eng"))
-		login := user.command(t, "-u", "-c",
-			"import sys, bulkhead; print(bulkhead.Client.login(print, sys.argv[1], tenant=sys.argv[2]))", dev.URL, acme.Name)
-		login.Stderr = os.Stderr
-		printed := bufio.NewScanner(must(login.StdoutPipe())(t))
-		require.NoError(t, login.Start())
-		defer func() { _ = login.Process.Kill(); _ = login.Wait() }()
-		require.True(t, printed.Scan())
-		page, code, _ := strings.Cut(printed.Text(), " ")
-		(&deviceLogin{page: page, code: code}).confirm(t, "sso", adaLovelace, "approve")
-		require.True(t, printed.Scan())
-		assert.Equal(t, "Ada Lovelace", identityOf(t, acme.as(printed.Text())).Name)
 	})
 }

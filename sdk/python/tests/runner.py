@@ -71,6 +71,8 @@ class Scenarios:
 
     async def attach(self):
         process, output = await self.session.start_process("printf 0123456789"), io.BytesIO()
+        # An offset that the command has not reached yet is refused.
+        await (await self.session.attach(process.id)).wait()
         async with self.session.attach(process.id, offset=4) as stream:
             await stream.wait(output)
         return {

@@ -152,6 +152,17 @@ def test_following_events_resumes_at_the_last_cursor(server):
     assert server.requests[1].path.endswith("?cursor=8")
 
 
+def test_signing_in_polls_until_a_person_decides(server):
+    device = {"device_code": "d", "user_code": "CODE", "verification_uri_complete": "page", "expires_in": 60}
+    begun, shown = reply({**device, "interval": 0}), []
+    server.replies = [begun, reply({"error": "authorization_pending"}, 400), reply({"access_token": "token"})]
+    assert bulkhead.Client.login(lambda *words: shown.extend(words), server.url) == "token"
+    assert shown == ["page", "CODE"]
+    server.replies = [begun, reply({"error": "access_denied"}, 400)]
+    with pytest.raises(bulkhead.LoginError, match="access_denied"):
+        bulkhead.Client.login(print, server.url)
+
+
 def test_a_failed_cleanup_does_not_hide_the_scopes_error(server, session):
     server.replies = [problem(500, "internal")] * 4
     with pytest.warns(RuntimeWarning, match="ses_1"), pytest.raises(KeyError), session:

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from .. import models, params
-from ..errors import APIError, BulkheadError, own_error
+from ..errors import APIError, BulkheadError, KilledError, own_error
 from ._runtime import opens, shielded, sleep
 from .bodies import AsyncEvents
 from .files import AsyncFiles
@@ -60,7 +60,8 @@ class AsyncSession(AsyncSessionOperations):
             if self.info.state == "quarantined":
                 return
             try:
-                await self.delete()
+                with contextlib.suppress(KilledError):
+                    await self.delete()
             except BulkheadError as failure:
                 if error is None:
                     raise

@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from .. import models, params
-from ..errors import APIError, BulkheadError, own_error
+from ..errors import APIError, BulkheadError, KilledError, own_error
 from ._runtime import opens, shielded, sleep
 from .bodies import Events
 from .files import Files
@@ -61,7 +61,8 @@ class Session(SessionOperations):
             if self.info.state == "quarantined":
                 return
             try:
-                self.delete()
+                with contextlib.suppress(KilledError):
+                    self.delete()
             except BulkheadError as failure:
                 if error is None:
                     raise
