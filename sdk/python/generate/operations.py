@@ -8,7 +8,7 @@ from .schemas import IMPORTS, Schema, annotation, class_name, docstring, page_it
 
 SESSION = "/v1/sessions/{id}"
 # The session has friendlier forms of these and of the file operations, written by hand.
-BY_HAND = re.compile("exec.*|start-process|attach|fork-session|terminal|tunnel")
+BY_HAND = re.compile("exec.*|stream-code|start-process|attach|fork-session|terminal|tunnel")
 # It needs no key to be safe to repeat, and a scope's cleanup rests on it.
 REPEATABLE = {"delete-session"}
 

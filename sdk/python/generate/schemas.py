@@ -17,6 +17,15 @@ EMPTY = {
     "bytes": 'default=b""',
 }
 
+METHODS = {
+    "CodeResult": '''
+    @property
+    def text(self) -> str | None:
+        """The value of the cell's last expression, if it has one."""
+        return next((result.text for result in self.results if result.main), None)
+'''
+}
+
 IMPORTS = """
 from __future__ import annotations
 
@@ -123,6 +132,7 @@ def models(document: Schema) -> str:
         source += f"@dataclasses.dataclass(kw_only=True, slots=True)\nclass {class_name(name)}:\n"
         for key in dict.fromkeys([*required, *schema["properties"]]):
             source += model_field(key, schema["properties"][key], key in required)
+        source += METHODS.get(name, "")
     return source
 
 

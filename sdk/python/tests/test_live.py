@@ -114,6 +114,12 @@ while data := connection.recv(65536):
         assert echoed.result(60) == data
 
 
+def test_a_cells_rich_result(session):
+    cell = "class Picture:\n    def _repr_png_(self): return b'\\x89PNG\\xff'\nPicture()"
+    assert [result.png for result in session.run_code(cell).results] == [b"\x89PNG\xff"]
+    assert session.run_code("x = 1").text is None
+
+
 def test_a_build_gives_its_template_or_its_failure(owner):
     log = []
     assert owner.build_template(template="made", dockerfile="FROM base\nENV A=b", log=log.append).name == "made"
