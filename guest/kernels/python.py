@@ -84,7 +84,9 @@ def describe(value: Any) -> dict[str, Any]:
         if name == "json":
             shown = as_json(value if shown is None and isinstance(value, (dict, list)) else shown)
         elif isinstance(shown, bytes):
-            shown = base64.b64encode(shown).decode() if name in ("png", "jpeg", "pdf") else shown.decode(errors="replace")
+            shown = (
+                base64.b64encode(shown).decode() if name in ("png", "jpeg", "pdf") else shown.decode(errors="replace")
+            )
         elif not isinstance(shown, str):
             continue
         if shown is not None:
@@ -121,7 +123,9 @@ class Patcher:
         "IPython.display": ("display", display),
     }
 
-    def find_spec(self, name: str, path: Sequence[str] | None, _: object = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, _: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self.patches else None
         if spec and spec.loader:
             load = spec.loader.exec_module
@@ -144,7 +148,11 @@ def parse(code: str, filename: str) -> ast.Module:
             at = min(error.lineno or 1, len(lines)) - 1
             if not (line := SHELL_LINE.match(lines[at])):
                 raise
-            lines[at] = f"{line[3]}pass" if line[2] is None else f"{line[1]}_exit_code = __import__('subprocess').call({line[2]!r}, shell=True)"
+            lines[at] = (
+                f"{line[3]}pass"
+                if line[2] is None
+                else f"{line[1]}_exit_code = __import__('subprocess').call({line[2]!r}, shell=True)"
+            )
 
 
 class Interpreter:
@@ -183,7 +191,9 @@ class Interpreter:
 def report(error: BaseException) -> None:
     summary = traceback.TracebackException.from_exception(error)
     ours = report.__code__.co_filename
-    first = next((i for i, frame in enumerate(summary.stack) if frame.filename.startswith("<cell ")), len(summary.stack))
+    first = next(
+        (i for i, frame in enumerate(summary.stack) if frame.filename.startswith("<cell ")), len(summary.stack)
+    )
     summary.stack[:] = [frame for frame in summary.stack[first:] if frame.filename != ours]
     reply({"exception": {"name": type(error).__name__, "value": str(summary), "traceback": "".join(summary.format())}})
 

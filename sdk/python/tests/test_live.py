@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anyio
+import httpx
 import pytest
 
 import bulkhead
@@ -27,6 +28,12 @@ def session(owner):
 def test_the_package_is_the_installed_one_and_is_typed():
     package = Path(bulkhead.__file__).parent
     assert (package.parent.name, (package / "py.typed").exists()) == ("site-packages", True)
+
+
+def test_each_operation_of_the_server_is_a_method():
+    paths = httpx.get(os.environ["BULKHEAD_URL"] + "/openapi.json").json()["paths"]
+    names = {operation["operationId"].replace("-", "_") for path in paths.values() for operation in path.values()}
+    assert {"exec"} < names <= set(dir(bulkhead.Client)) & set(dir(bulkhead.AsyncClient))
 
 
 def test_a_token_stays_out_of_logs(session):

@@ -166,6 +166,14 @@ class BuildEvent:
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
+class CellException:
+    name: str
+    """ContextLost if the interpreter itself ended"""
+    value: str
+    traceback: str
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
 class ChangedFile:
     path: str
     type: str
@@ -241,6 +249,38 @@ class ClaimRule:
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
+class CodeContext:
+    id: str
+    """The language's name, for its default context"""
+    language: str
+    cwd: str
+    user: str | None = None
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class CodeResult:
+    execution_count: int
+    """Its number since its context was started"""
+    results: list[RichResult] = dataclasses.field(default_factory=list)
+    process_id: str
+    stdout: str
+    stderr: str
+    truncated: bool = False
+    """There was more output than is here"""
+    exit_code: int
+    """128 plus the signal's number if a signal ended it"""
+    timed_out: bool = False
+    oom_killed: bool = False
+    """One of its processes was killed to keep the sandbox within memory_mib"""
+    exception: CellException | None = None
+
+    @property
+    def text(self) -> str | None:
+        """The value of the cell's last expression, if it has one."""
+        return next((result.text for result in self.results if result.main), None)
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
 class Content:
     digest: str
     """sha256:…"""
@@ -282,6 +322,9 @@ class Event:
     data: bytes = b""
     """With stdout and stderr"""
     error: Problem | None = None
+    exception: CellException | None = None
+    execution_count: int | None = None
+    """With cell, which is sent when its turn has come"""
     exit: Exit | None = None
     missing: int | None = None
     """With gap: bytes that are no longer kept"""
@@ -291,6 +334,7 @@ class Event:
     """With start"""
     process_id: str | None = None
     """With start"""
+    result: RichResult | None = None
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
@@ -783,6 +827,8 @@ class Process:
     started_at: datetime
     argv: list[str] = dataclasses.field(default_factory=list)
     command: str | None = None
+    context_id: str | None = None
+    """Of a cell, whose code is the command"""
     error: Problem | None = None
     """Why it was lost"""
     exit: Exit | None = None
@@ -920,6 +966,22 @@ class ReleaseGate:
 class Retention:
     seconds: int
     """0 sets the operator's default"""
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class RichResult:
+    text: str
+    html: str | None = None
+    jpeg: bytes = b""
+    json: Any | None = None
+    latex: str | None = None
+    main: bool = False
+    """It is the value of the cell's last expression"""
+    markdown: str | None = None
+    pdf: bytes = b""
+    png: bytes = b""
+    svg: str | None = None
+    table: Table | None = None
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
@@ -1173,6 +1235,14 @@ class Snapshot:
 class Span:
     first: int
     last: int
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class Table:
+    columns: list[str] = dataclasses.field(default_factory=list)
+    rows: list[list[Any]] = dataclasses.field(default_factory=list)
+    """At most 1,000"""
+    total_rows: int
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)

@@ -132,6 +132,18 @@ class ClaimRule(TypedDict, total=False):
     """For machines: the name of the account to act as"""
 
 
+class CodeRequest(TypedDict, total=False):
+    code: Required[str]
+    """At most 1 MiB"""
+    context_id: str
+    env: Mapping[str, str]
+    """For this cell alone"""
+    language: Literal["python", "javascript", "bash"]
+    """Run in its default context. Default: python"""
+    timeout_seconds: float
+    """Interrupt it after this long, and two seconds later restart its context. Default: the session's end"""
+
+
 class Consent(TypedDict, total=False):
     digest: str
     """If given, it must be the approval's. Required with person_token."""
@@ -143,6 +155,15 @@ class Consent(TypedDict, total=False):
     """The agent receives it with a denial, and as the answer to a question"""
     seconds: int
     """How long a standing grant lasts. It never outlasts the task."""
+
+
+class ContextRequest(TypedDict, total=False):
+    cwd: str
+    """Default: the template's working directory"""
+    language: Literal["python", "javascript", "bash"]
+    """Default: python"""
+    user: str
+    """Any but the template's needs sandbox.root"""
 
 
 class Denial(TypedDict, total=False):

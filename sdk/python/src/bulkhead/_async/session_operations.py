@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -50,6 +50,91 @@ class AsyncSessionOperations:
         For Playwright's connectOverCDP. The policy must open port 9222.
         """
         return await self._client.cdp(self.id)
+
+    async def run_code(
+        self,
+        code: str,
+        *,
+        context_id: str | None = None,
+        env: Mapping[str, str] | None = None,
+        language: Literal["python", "javascript", "bash"] | None = None,
+        timeout_seconds: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> models.CodeResult:
+        """Run a cell of code and wait for its result.
+
+        Args:
+            code: At most 1 MiB
+            env: For this cell alone
+            language: Run in its default context. Default: python
+            timeout_seconds: Interrupt it after this long, and two seconds later restart its context. Default: the session's end
+            idempotency_key: Sending the same request with the same key within 24 hours creates nothing new
+        """
+        return await self._client.run_code(
+            self.id,
+            code=code,
+            context_id=context_id,
+            env=env,
+            language=language,
+            timeout_seconds=timeout_seconds,
+            idempotency_key=idempotency_key,
+        )
+
+    def list_contexts(
+        self, *, cursor: str | None = None, page_size: int | None = None
+    ) -> AsyncIterator[models.CodeContext]:
+        """List a session's contexts.
+
+        All are in one page.
+
+        Args:
+            cursor: next_cursor of the page before
+        """
+        return self._client.list_contexts(self.id, cursor=cursor, page_size=page_size)
+
+    async def create_context(
+        self,
+        *,
+        cwd: str | None = None,
+        language: Literal["python", "javascript", "bash"] | None = None,
+        user: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> models.CodeContext:
+        """Create a context for cells.
+
+        Args:
+            cwd: Default: the template's working directory
+            language: Default: python
+            user: Any but the template's needs sandbox.root
+            idempotency_key: Sending the same request with the same key within 24 hours creates nothing new
+        """
+        return await self._client.create_context(
+            self.id, cwd=cwd, language=language, user=user, idempotency_key=idempotency_key
+        )
+
+    async def delete_context(self, context_id: str) -> None:
+        """Delete a context.
+
+        Args:
+            context_id: Or a language, for its default context
+        """
+        await self._client.delete_context(self.id, context_id=context_id)
+
+    async def interrupt_context(self, context_id: str) -> None:
+        """Stop the running cell, and keep the variables.
+
+        Args:
+            context_id: Or a language, for its default context
+        """
+        await self._client.interrupt_context(self.id, context_id=context_id)
+
+    async def restart_context(self, context_id: str) -> None:
+        """End a context's cells and processes, and forget its variables.
+
+        Args:
+            context_id: Or a language, for its default context
+        """
+        await self._client.restart_context(self.id, context_id=context_id)
 
     def list_events(
         self,

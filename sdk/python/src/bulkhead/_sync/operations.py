@@ -1681,6 +1681,156 @@ class Operations:
         """
         return self._transport.websocket(Call("GET", route("/v1/sessions/{id}/cdp", id=id)))
 
+    def run_code(
+        self,
+        id: str,
+        code: str,
+        *,
+        context_id: str | None = None,
+        env: Mapping[str, str] | None = None,
+        language: Literal["python", "javascript", "bash"] | None = None,
+        timeout_seconds: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> models.CodeResult:
+        """Run a cell of code and wait for its result.
+
+        Args:
+            code: At most 1 MiB
+            env: For this cell alone
+            language: Run in its default context. Default: python
+            timeout_seconds: Interrupt it after this long, and two seconds later restart its context. Default: the session's end
+            idempotency_key: Sending the same request with the same key within 24 hours creates nothing new
+        """
+        return self._transport.fetch(
+            Call(
+                "POST",
+                route("/v1/sessions/{id}/code", id=id),
+                body={
+                    "code": code,
+                    "context_id": context_id,
+                    "env": env,
+                    "language": language,
+                    "timeout_seconds": timeout_seconds,
+                },
+                keyed=True,
+                key=idempotency_key,
+            ),
+            models.CodeResult,
+        )
+
+    @opens
+    def stream_code(
+        self,
+        id: str,
+        code: str,
+        *,
+        context_id: str | None = None,
+        env: Mapping[str, str] | None = None,
+        language: Literal["python", "javascript", "bash"] | None = None,
+        timeout_seconds: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Events[models.Event]:
+        """Run a cell of code and stream its output.
+
+        One JSON event a line. The last is an exit or an error; a stream that stops before that has broken. Disconnecting leaves the command running. A cell is attached to and signalled as a command is.
+
+        Args:
+            code: At most 1 MiB
+            env: For this cell alone
+            language: Run in its default context. Default: python
+            timeout_seconds: Interrupt it after this long, and two seconds later restart its context. Default: the session's end
+            idempotency_key: Sending the same request with the same key within 24 hours creates nothing new
+        """
+        return self._transport.events(
+            Call(
+                "POST",
+                route("/v1/sessions/{id}/code/stream", id=id),
+                body={
+                    "code": code,
+                    "context_id": context_id,
+                    "env": env,
+                    "language": language,
+                    "timeout_seconds": timeout_seconds,
+                },
+                keyed=True,
+                key=idempotency_key,
+            ),
+            models.Event,
+        )
+
+    def list_contexts(
+        self, id: str, *, cursor: str | None = None, page_size: int | None = None
+    ) -> Iterator[models.CodeContext]:
+        """List a session's contexts.
+
+        All are in one page.
+
+        Args:
+            cursor: next_cursor of the page before
+        """
+        return self._transport.pages(
+            Call("GET", route("/v1/sessions/{id}/contexts", id=id), query={"cursor": cursor, "limit": page_size}),
+            models.CodeContext,
+        )
+
+    def create_context(
+        self,
+        id: str,
+        *,
+        cwd: str | None = None,
+        language: Literal["python", "javascript", "bash"] | None = None,
+        user: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> models.CodeContext:
+        """Create a context for cells.
+
+        Args:
+            cwd: Default: the template's working directory
+            language: Default: python
+            user: Any but the template's needs sandbox.root
+            idempotency_key: Sending the same request with the same key within 24 hours creates nothing new
+        """
+        return self._transport.fetch(
+            Call(
+                "POST",
+                route("/v1/sessions/{id}/contexts", id=id),
+                body={"cwd": cwd, "language": language, "user": user},
+                keyed=True,
+                key=idempotency_key,
+            ),
+            models.CodeContext,
+        )
+
+    def delete_context(self, id: str, context_id: str) -> None:
+        """Delete a context.
+
+        Args:
+            context_id: Or a language, for its default context
+        """
+        self._transport.send(
+            Call("DELETE", route("/v1/sessions/{id}/contexts/{context_id}", id=id, context_id=context_id))
+        )
+
+    def interrupt_context(self, id: str, context_id: str) -> None:
+        """Stop the running cell, and keep the variables.
+
+        Args:
+            context_id: Or a language, for its default context
+        """
+        self._transport.send(
+            Call("POST", route("/v1/sessions/{id}/contexts/{context_id}/interrupt", id=id, context_id=context_id))
+        )
+
+    def restart_context(self, id: str, context_id: str) -> None:
+        """End a context's cells and processes, and forget its variables.
+
+        Args:
+            context_id: Or a language, for its default context
+        """
+        self._transport.send(
+            Call("POST", route("/v1/sessions/{id}/contexts/{context_id}/restart", id=id, context_id=context_id))
+        )
+
     def list_events(
         self,
         id: str,

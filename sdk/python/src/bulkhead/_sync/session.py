@@ -6,9 +6,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import models, params
 from ..errors import APIError, BulkheadError, KilledError, own_error
@@ -126,6 +126,29 @@ class Session(SessionOperations):
     ) -> Stream:
         """Starts a command and follows its output from the first byte."""
         events = self._client.exec_stream(self.id, idempotency_key=idempotency_key, **_named(program), **request)
+        return self._follow(events)
+
+    @opens
+    def stream_code(
+        self,
+        code: str,
+        *,
+        language: Literal["python", "javascript", "bash"] | None = None,
+        context_id: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout_seconds: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Stream:
+        """Starts a cell, as `run_code` does, and follows its output, results and exception."""
+        events = self._client.stream_code(
+            self.id,
+            code,
+            language=language,
+            context_id=context_id,
+            env=env,
+            timeout_seconds=timeout_seconds,
+            idempotency_key=idempotency_key,
+        )
         return self._follow(events)
 
     @opens
