@@ -40,7 +40,7 @@ class Script(http.server.BaseHTTPRequestHandler):
         for step in steps if isinstance(steps, list) else [steps]:
             (self.wfile.write if isinstance(step, bytes) else time.sleep)(step)
 
-    do_GET = do_POST = do_DELETE = play
+    do_GET = do_POST = do_PUT = do_DELETE = play
 
 
 @pytest.fixture

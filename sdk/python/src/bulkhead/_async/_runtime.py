@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from types import TracebackType
 from typing import IO, Any, Generic, ParamSpec, TypeVar
@@ -65,11 +65,13 @@ async def settle(outcome: object) -> None:
         await outcome
 
 
-async def chunks(content: Content) -> AsyncIterator[bytes]:
+def chunks(content: Content) -> AsyncIterator[bytes]:
     if isinstance(content, AsyncIterable):
-        async for chunk in content:
-            yield chunk
-        return
-    pieces = blocking.chunks(content)
+        # Wrapped, since httpx would read an asynchronous file as a blocking one.
+        return (chunk async for chunk in content)
+    return _from_thread(blocking.chunks(content))
+
+
+async def _from_thread(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
     while (piece := await in_thread(next, pieces, None)) is not None:
         yield piece

@@ -40,5 +40,4 @@ def chunks(content: Content) -> Iterator[bytes]:
         pieces = content
     else:
         raise TypeError(f"content is text, bytes, an open file or an iterable of bytes, not {type(content).__name__}")
-    for piece in pieces:
-        yield piece.encode() if isinstance(piece, str) else bytes(memoryview(piece))
+    return (piece.encode() if isinstance(piece, str) else bytes(memoryview(piece)) for piece in pieces)
