@@ -185,26 +185,6 @@ func (c *Client) Ask(ctx context.Context, sessionID string, ask Ask) (*Approval,
 	return call[Approval](ctx, c, request{method: http.MethodPost, path: route("/sessions/%s/approvals", sessionID), body: ask})
 }
 
-// open is try, and again after each approval that OnHold has it wait for.
-func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
-	for {
-		body, err := c.try(ctx, r)
-		if !HasCode(err, CodeApprovalRequired) || c.OnHold == nil {
-			return body, err
-		}
-		if _, streamed := r.body.(io.Reader); streamed {
-			if rewound, ok := r.body.(io.Seeker); !ok {
-				return nil, err
-			} else if _, err := rewound.Seek(0, io.SeekStart); err != nil {
-				return nil, err
-			}
-		}
-		if err := c.awaitHold(ctx, err); err != nil {
-			return nil, err
-		}
-	}
-}
-
 // awaitHold returns nil if a call that failed is to be made again. That is so whatever
 // the decision, and the call then gets the server's own word for it.
 func (c *Client) awaitHold(ctx context.Context, err error) error {

@@ -1,19 +1,23 @@
 // Package sdk is the Go client for Bulkhead, and holds the types of its API.
 //
 //	client, err := sdk.FromEnv()
-//	session, err := client.CreateSession(ctx, sdk.SessionRequest{})
-//	defer client.DeleteSession(ctx, session.ID)
-//	result, err := client.Exec(ctx, session.ID, sdk.ExecRequest{Command: "python3 -c 'print(6*7)'"})
+//	err = client.WithSession(ctx, sdk.SessionRequest{}, func(session *sdk.Session) error {
+//		result, err := client.Exec(ctx, session.ID, sdk.ExecRequest{Command: "python3 -c 'print(6*7)'"})
+//		...
+//	})
 //
-// A refusal by the API is a *Problem.
+// A refusal by the API is a *Problem. errors.Is tells ErrDenied, ErrApprovalRequired,
+// ErrQuotaExceeded and ErrKilled apart.
+//
+// If its reply is lost, a call that is safe to repeat is tried twice more: a read, deleting a
+// session, and whatever takes an Idempotency-Key, which covers creates, commands and cells.
+// A refusal is never retried, and nor is a download that has begun.
 package sdk
 
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -84,6 +88,9 @@ type request struct {
 	body any
 	// idempotent gives a create a key, which makes it safe to send again.
 	idempotent bool
+	key        string
+	// repeatable marks a call that is safe to send again with no key.
+	repeatable bool
 }
 
 // route builds a path, escaping each ID.
@@ -103,34 +110,43 @@ func (c *Client) header() http.Header {
 	return header
 }
 
-// try returns the body of a successful reply. If the connection fails, a call
-// that is safe to repeat is tried twice more.
-func (c *Client) try(ctx context.Context, r request) (io.ReadCloser, error) {
-	header := c.header()
-	if r.idempotent {
-		header.Set("Idempotency-Key", rand.Text())
+// openOnce returns the body of a successful reply.
+func (c *Client) openOnce(ctx context.Context, r request) (io.ReadCloser, error) {
+	req, err := c.newRequest(ctx, r)
+	if err != nil {
+		return nil, err
 	}
-	for attempt := 1; ; attempt++ {
-		req, err := c.newRequest(ctx, r, header)
-		if err != nil {
-			return nil, err
-		}
-		resp, err := c.HTTP.Do(req)
-		if err == nil {
-			if resp.StatusCode >= http.StatusMultipleChoices {
-				defer resp.Body.Close()
-				return nil, readProblem(resp)
-			}
-			return resp.Body, nil
-		}
-		if repeatable := r.idempotent || r.method == http.MethodGet; !repeatable || attempt == 3 ||
-			!sleep(ctx, time.Duration(attempt)*100*time.Millisecond) {
-			return nil, err
-		}
+	resp, err := c.HTTP.Do(req)
+	if err != nil {
+		return nil, lostReply{err}
 	}
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		defer resp.Body.Close()
+		return nil, readProblem(resp)
+	}
+	return resp.Body, nil
 }
 
-func (c *Client) newRequest(ctx context.Context, r request, header http.Header) (*http.Request, error) {
+// readOnce returns the whole of a successful reply.
+func (c *Client) readOnce(ctx context.Context, r request) ([]byte, error) {
+	body, err := c.openOnce(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	// Reading to the end frees the connection for the next call.
+	whole, err := io.ReadAll(body)
+	if err != nil {
+		return nil, lostReply{err}
+	}
+	return whole, nil
+}
+
+func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, error) {
+	header := c.header()
+	if r.key != "" {
+		header.Set("Idempotency-Key", r.key)
+	}
 	body, streamed := r.body.(io.Reader)
 	if streamed {
 		header.Set("Content-Type", "application/octet-stream")
@@ -154,7 +170,10 @@ func (c *Client) newRequest(ctx context.Context, r request, header http.Header) 
 }
 
 func readProblem(resp *http.Response) error {
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+	if err != nil {
+		return lostReply{fmt.Errorf("the server answered %s, and broke off: %w", resp.Status, err)}
+	}
 	var problem Problem
 	if json.Unmarshal(body, &problem) != nil || problem.Code == "" {
 		return fmt.Errorf("the server answered %s: %.200q", resp.Status, body)
@@ -162,23 +181,13 @@ func readProblem(resp *http.Response) error {
 	return &problem
 }
 
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+// open makes a call whose reply the caller reads as it comes.
+func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
+	return persist(ctx, c, r, c.openOnce)
 }
 
 func call[Reply any](ctx context.Context, c *Client, r request) (*Reply, error) {
-	body, err := c.open(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	defer body.Close()
-	// Reading to the end frees the connection for the next call.
-	encoded, err := io.ReadAll(body)
+	encoded, err := persist(ctx, c, r, c.readOnce)
 	if err != nil {
 		return nil, err
 	}
@@ -200,12 +209,8 @@ func (c *Client) remove(ctx context.Context, path string) error {
 
 // send makes a call whose reply is empty.
 func (c *Client) send(ctx context.Context, r request) error {
-	body, err := c.open(ctx, r)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(io.Discard, body)
-	return errors.Join(err, body.Close())
+	_, err := persist(ctx, c, r, c.readOnce)
+	return err
 }
 
 // params builds a query from names and values, leaving out empty values.

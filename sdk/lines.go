@@ -25,8 +25,12 @@ type lines struct {
 }
 
 func (c *Client) openLines(ctx context.Context, r request) (*lines, error) {
+	return persist(ctx, c, r, c.openLinesOnce)
+}
+
+func (c *Client) openLinesOnce(ctx context.Context, r request) (*lines, error) {
 	streaming, cancel := context.WithCancel(ctx)
-	body, err := c.open(streaming, r)
+	body, err := c.openOnce(streaming, r)
 	if err != nil {
 		cancel()
 		return nil, err

@@ -54,6 +54,18 @@ const (
 	CodeInternal            = "internal"
 )
 
+// The kinds of refusal, for errors.Is. A Problem is of one at most, and has the details.
+var (
+	// ErrDenied means that a role, a policy, a release gate or an approver said no.
+	ErrDenied = errors.New("denied")
+	// ErrApprovalRequired means that a gate holds the call, which succeeds once a person has approved it.
+	ErrApprovalRequired = errors.New("approval required")
+	// ErrQuotaExceeded means that a quota or a budget has no room for the call.
+	ErrQuotaExceeded = errors.New("quota exceeded")
+	// ErrKilled means that a kill has destroyed or quarantined the session, or that its latch refuses the call.
+	ErrKilled = errors.New("killed")
+)
+
 // Problem is an error from the API: an RFC 9457 problem document.
 type Problem struct {
 	Type      string `json:"type"`
@@ -72,6 +84,22 @@ type Problem struct {
 }
 
 func (p *Problem) Error() string { return fmt.Sprintf("%s (%s)", p.Detail, p.Code) }
+
+// Is reports whether target is the problem's kind.
+func (p *Problem) Is(target error) bool {
+	switch p.Code {
+	case CodeForbidden, CodeApprovalDenied, CodeTenantSuspended, CodeNotAssured:
+		return target == ErrDenied
+	case CodeApprovalRequired:
+		return target == ErrApprovalRequired
+	case CodeQuotaExceeded:
+		return target == ErrQuotaExceeded
+	case CodeKilled, CodeQuarantined:
+		return target == ErrKilled
+	default:
+		return target == ErrKilled && p.Code == CodeSessionEnded && p.EndReason == EndKilled
+	}
+}
 
 // HasCode reports whether err is a Problem with that code.
 func HasCode(err error, code string) bool {

@@ -88,7 +88,7 @@ type SignalRequest struct {
 
 // Exec runs a command and waits for it. A non-zero exit code is not an error.
 func (c *Client) Exec(ctx context.Context, sessionID string, command ExecRequest) (*ExecResult, error) {
-	return call[ExecResult](ctx, c, request{method: http.MethodPost, path: route("/sessions/%s/exec", sessionID), body: command})
+	return create[ExecResult](ctx, c, route("/sessions/%s/exec", sessionID), command)
 }
 
 // StartProcess starts a command in the background.

@@ -200,7 +200,7 @@ func (c *Client) ExtendSession(ctx context.Context, id string, timeout time.Dura
 
 // DeleteSession ends a session. One that has already ended is no error.
 func (c *Client) DeleteSession(ctx context.Context, id string) error {
-	return c.remove(ctx, route("/sessions/%s", id))
+	return c.send(ctx, request{method: http.MethodDelete, path: route("/sessions/%s", id), repeatable: true})
 }
 
 // DeleteSessions ends every session that has all of the labels.

@@ -70,13 +70,21 @@ func (c *Client) Attach(ctx context.Context, sessionID, processID string, offset
 	})
 }
 
-func (s *Stream) open(ctx context.Context, r request) (_ *Stream, err error) {
-	if s.lines, err = s.client.openLines(ctx, r); err != nil {
+func (s *Stream) open(ctx context.Context, r request) (*Stream, error) {
+	return persist(ctx, s.client, r, s.openOnce)
+}
+
+// openOnce reads the start event too. Until that names the command, only the key can find it again.
+func (s *Stream) openOnce(ctx context.Context, r request) (_ *Stream, err error) {
+	if s.lines, err = s.client.openLinesOnce(ctx, r); err != nil {
 		return nil, err
 	}
 	start, err := s.Next()
 	if err != nil {
 		_ = s.Close()
+		if errors.Is(err, ErrStreamBroken) {
+			err = lostReply{err}
+		}
 		return nil, err
 	}
 	s.ProcessID = start.ProcessID

@@ -115,12 +115,9 @@ func (f runFlags) inSandbox(local string) string {
 
 // release ends a session that the command made for itself.
 func release(ctx context.Context, client *sdk.Client, id string) {
-	cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
-	defer cancel()
-	// An owner's delete would destroy what a kill has kept for inspection.
-	if current, err := client.GetSession(cleanUp, id); err == nil && current.State == sdk.StateQuarantined {
+	if quarantined, err := client.ReleaseSession(ctx, id); quarantined {
 		note("%s is left in quarantine", id)
-	} else if err := client.DeleteSession(cleanUp, id); err != nil {
+	} else if err != nil {
 		note("%s is left to time out: %v", id, err)
 	}
 }

@@ -125,6 +125,13 @@
     Get each afterwards.
   expect: {normal: deleted, failed: deleted, error: boom}
 
+- name: scope_quarantine
+  steps: |
+    As the owner, whose delete would go through: create a session in a scope that ends normally, and another in one that
+    fails with the error "boom". Inside each scope, kill its session with the mode quarantine.
+    Get each afterwards, and lift the kills with then=destroy.
+  expect: {normal: quarantined, failed: quarantined, error: boom}
+
 - name: denial
   steps: |
     With the service account's key, list the tenants.

@@ -245,6 +245,21 @@ class Scenarios:
             "error": raised,
         }
 
+    async def scope_quarantine(self):
+        async with self.owner.session() as normal:
+            kills = [await normal.kill(mode="quarantine")]
+        raised = None
+        try:
+            async with self.owner.session() as failed:
+                kills.append(await failed.kill(mode="quarantine"))
+                raise RuntimeError("boom")
+        except RuntimeError as error:
+            raised = str(error)
+        observed = {"normal": (await normal.refresh()).state, "failed": (await failed.refresh()).state, "error": raised}
+        for kill in kills:
+            await self.owner.lift_kill(kill.id, then="destroy")
+        return observed
+
     async def denial(self):
         forbidden = await refusal(anext, self.client.list_tenants())
         async with self.client.session(policy="gated") as session:

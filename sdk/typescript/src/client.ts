@@ -60,7 +60,7 @@ export class Client {
     }
   }
 
-  /** Runs a function with a new session, which is deleted however that ends. */
+  /** Runs a function with a new session, which is deleted however that ends, unless it is in quarantine. */
   withSession<T>(scope: Scope<T>): Promise<T>;
   withSession<T>(request: schema.SessionRequest, scope: Scope<T>, options?: KeyedOptions): Promise<T>;
   async withSession<T>(first: Scope<T> | schema.SessionRequest, second?: Scope<T>, options?: KeyedOptions): Promise<T> {
@@ -72,7 +72,7 @@ export class Client {
       result = await scope(session);
     } catch (error) {
       // The scope's own error says more than a failure to clean up after it.
-      await session.delete().catch(() => undefined);
+      await session[Symbol.asyncDispose]().catch(() => undefined);
       throw error;
     }
     await session[Symbol.asyncDispose]();

@@ -23,7 +23,7 @@ function cellRequest(cell: string | schema.CodeRequest): schema.CodeRequest {
   return typeof cell === 'string' ? { code: cell } : cell;
 }
 
-/** One sandbox. With `await using`, it is deleted when its scope ends. */
+/** One sandbox. With `await using`, it is deleted when its scope ends, unless a kill keeps it in quarantine. */
 export class Session {
   readonly id: string;
   readonly files: Files;
@@ -163,10 +163,13 @@ export class Session {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
+    // An owner's delete would go through, and destroy what the kill has kept for people to look at.
+    const { state } = await this.refresh().catch(() => this.#info);
+    if (state === 'quarantined') return;
     try {
       await this.delete();
     } catch (error) {
-      // A quarantined session is kept for people to look at. Failing here would hide the error that ended the scope.
+      // A kill has come since. Failing here would hide the error that ended the scope.
       if (!(error instanceof KilledError)) throw error;
     }
   }

@@ -79,7 +79,7 @@ test('a queued session is waited for, and deleted if the wait is abandoned', asy
 });
 
 test("a failed clean-up is reported, but never in place of the scope's error", async (t) => {
-  const { client } = await scripted(t, running, problem(500, 'internal'), running, problem(500, 'internal'));
+  const { client } = await scripted(t, running, running, problem(500, 'internal'), running, running, problem(500, 'internal'));
   await assert.rejects(client.withSession(() => 1), { code: 'internal' });
   await assert.rejects(client.withSession(() => Promise.reject(new RangeError())), RangeError);
 });

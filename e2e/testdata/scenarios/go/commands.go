@@ -49,8 +49,7 @@ func attach(f fixtures) seen {
 }
 
 func retryExec(f fixtures) seen {
-	// Exec sends no Idempotency-Key, and so is never retried. StreamExec does.
-	result := wait(f.proxied.StreamExec(ctx, f.id, background("echo ran >>runs; cat runs")))
+	result := must(f.proxied.Exec(ctx, f.id, shell("echo ran >>runs; cat runs")))
 	return seen{"stdout": result.Stdout, "file": text(f.files.Read(ctx, "runs"))}
 }
 

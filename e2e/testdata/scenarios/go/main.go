@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,7 +31,8 @@ var (
 		"stdin": stdin, "signal": signal, "terminal": terminal,
 		"files": files, "directories": directories, "watch": watch, "paging": paging, "ports": ports,
 		"code": code, "code_contexts": codeContexts, "code_resume": codeResume,
-		"retry_create": retryCreate, "pause_resume": pauseResume, "snapshot_fork": snapshotFork, "scope_exit": scopeExit,
+		"retry_create": retryCreate, "pause_resume": pauseResume, "snapshot_fork": snapshotFork,
+		"scope_exit": scopeExit, "scope_quarantine": scopeQuarantine,
 		"denial": denial, "approval": approval, "quota": quota, "kill": kill, "events": events, "administration": administration,
 	}
 )
@@ -84,26 +86,22 @@ func problem[Value any](_ Value, err error) *sdk.Problem {
 	return found
 }
 
-// classify goes by the code, since that is how errors differ in Go.
+var kinds = map[string]error{"denied": sdk.ErrDenied, "pending": sdk.ErrApprovalRequired, "quota": sdk.ErrQuotaExceeded, "killed": sdk.ErrKilled}
+
+// classify names every kind that matches, so that an error of two kinds shows.
 func classify(p *sdk.Problem) seen {
-	kind := "other"
-	switch p.Code {
-	case sdk.CodeForbidden, sdk.CodeApprovalDenied, sdk.CodeTenantSuspended, sdk.CodeNotAssured:
-		kind = "denied"
-	case sdk.CodeApprovalRequired:
-		kind = "pending"
-	case sdk.CodeQuotaExceeded:
-		kind = "quota"
+	var matching []string
+	for name, kind := range kinds {
+		if errors.Is(p, kind) {
+			matching = append(matching, name)
+		}
 	}
-	if p.Code == sdk.CodeKilled || p.Code == sdk.CodeQuarantined || p.EndReason == sdk.EndKilled {
-		kind = "killed"
-	}
-	return seen{"kind": kind, "code": p.Code}
+	return seen{"kind": cmp.Or(strings.Join(matching, "+"), "other"), "code": p.Code}
 }
 
 func newSession(client *sdk.Client, request sdk.SessionRequest) (id string, remove func()) {
 	id = must(client.CreateSession(ctx, request)).ID
-	return id, func() { check(client.DeleteSession(ctx, id)) }
+	return id, func() { must(client.ReleaseSession(ctx, id)) }
 }
 
 func text(body io.ReadCloser, err error) string {

@@ -47,18 +47,43 @@ func snapshotFork(f fixtures) seen {
 	return observed
 }
 
-// In Go, a scope is a function that defers DeleteSession.
+// inScope runs body in a session's scope, and returns what it panicked with.
+func inScope(client *sdk.Client, body func(id string)) (id string, failure any) {
+	defer func() { failure = recover() }()
+	check(client.WithSession(ctx, sdk.SessionRequest{}, func(session *sdk.Session) error {
+		id = session.ID
+		body(id)
+		return nil
+	}))
+	return id, nil
+}
+
 func scopeExit(f fixtures) seen {
-	scope := func(body func()) (id string, failure any) {
-		defer func() { failure = recover() }()
-		id, remove := newSession(f.client, sdk.SessionRequest{})
-		defer remove()
-		body()
-		return id, nil
-	}
-	normal, _ := scope(func() {})
-	failed, failure := scope(func() { panic("boom") })
+	normal, _ := inScope(f.client, func(string) {})
+	failed, failure := inScope(f.client, func(string) { panic("boom") })
 	return seen{
 		"normal": must(f.client.GetSession(ctx, normal)).EndReason, "failed": must(f.client.GetSession(ctx, failed)).EndReason, "error": failure,
 	}
+}
+
+func scopeQuarantine(f fixtures) seen {
+	var kills []string
+	quarantine := func(id string) {
+		kills = append(kills, must(f.owner.KillSession(ctx, id, sdk.KillOrder{Mode: sdk.ModeQuarantine})).ID)
+	}
+	normal, unexpected := inScope(f.owner, quarantine)
+	if unexpected != nil {
+		panic(unexpected)
+	}
+	failed, failure := inScope(f.owner, func(id string) {
+		quarantine(id)
+		panic("boom")
+	})
+	observed := seen{
+		"normal": must(f.owner.GetSession(ctx, normal)).State, "failed": must(f.owner.GetSession(ctx, failed)).State, "error": failure,
+	}
+	for _, id := range kills {
+		must(f.owner.LiftKill(ctx, id, sdk.Lifting{Then: sdk.ModeDestroy}))
+	}
+	return observed
 }

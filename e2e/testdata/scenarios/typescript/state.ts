@@ -1,4 +1,5 @@
-import { refusal, thrown, type Scenario } from './support.js';
+import type { Session } from 'bulkhead-sandbox';
+import { owner, refusal, thrown, type Scenario } from './support.js';
 
 export const retry_create: Scenario = async ({ client, proxied }) => {
   await using created = await proxied.createSession({ labels: { scenario: 'retry' } });
@@ -47,4 +48,18 @@ export const scope_exit: Scenario = async ({ client }) => {
   const agreed = (words: unknown[]) => [...new Set(words)].join();
   const reasons = async (ids: string[]) => agreed(await Promise.all(ids.map(async (id) => (await client.getSession(id)).info.end_reason)));
   return { normal: await reasons(normal), failed: await reasons(failed), error: agreed(errors.map(({ message }) => message)) };
+};
+
+// A normal end of withSession is the same disposal as that of `await using`. A failure takes a path of its own.
+export const scope_quarantine: Scenario = async () => {
+  const kept: { session: Session; killId: string }[] = [];
+  const quarantine = async (session: Session) => kept.push({ session, killId: (await session.kill({ mode: 'quarantine' })).id });
+  await owner.withSession(quarantine);
+  const { message } = await thrown(owner.withSession(async (session) => {
+    await quarantine(session);
+    throw new Error('boom');
+  }), Error);
+  const [normal, failed] = await Promise.all(kept.map(async ({ session }) => (await session.refresh()).state));
+  for (const { killId } of kept) await owner.api.liftKill(killId, { then: 'destroy' });
+  return { normal, failed, error: message };
 };
