@@ -9,13 +9,13 @@ go mod tidy -diff
 scripts/pages.sh --check
 go vet ./...
 "$linter" run ./... ./e2e/testdata/scenarios/go
-shellcheck --external-sources scripts/*.sh images/base/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run .ci/run
+shellcheck --external-sources scripts/*.sh images/base/*.sh guest/kernels/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run .ci/run
 scripts/python-sdk.sh --check
 bin/tools/ruff check
 bin/tools/ruff format --check
 bin/tools/python -m mypy
 tools=e2e/testdata/oidc
-$tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools ui/assets deploy/compose/oidc
+$tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 0 $tools e2e/testdata/clients guest/kernels ui/assets deploy/compose/oidc
 $tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force ui/assets/*.js
 typescript=sdk/typescript
 node $typescript/scripts/generate.js --check

@@ -5,6 +5,6 @@ import globals from 'globals';
 export default [
   { ignores: ['ui/assets/vendor/'] },
   js.configs.recommended,
-  { files: ['e2e/**', 'deploy/**'], languageOptions: { globals: globals.node } },
+  { files: ['e2e/**', 'deploy/**', 'guest/**'], languageOptions: { globals: globals.node } },
   { files: ['ui/**'], languageOptions: { globals: globals.browser } },
 ];
