@@ -9,7 +9,7 @@ go mod tidy -diff
 scripts/pages.sh --check
 go vet ./...
 "$linter" run ./... ./e2e/testdata/scenarios/go
-shellcheck --external-sources scripts/*.sh images/base/*.sh guest/kernels/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run .ci/run
+shellcheck --external-sources scripts/*.sh images/base/*.sh guest/kernels/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run examples/*/install examples/lib/*.sh .ci/run
 scripts/python-sdk.sh --check
 bin/tools/ruff check
 bin/tools/ruff format --check
@@ -19,5 +19,5 @@ $tools/node_modules/.bin/eslint --config $tools/eslint.config.js --max-warnings 
 $tools/node_modules/.bin/tsc --noEmit --strict --allowJs --target es2023 --module es2022 --moduleDetection force ui/assets/*.js
 typescript=sdk/typescript
 node $typescript/scripts/generate.js --check
-$typescript/node_modules/.bin/eslint --config $typescript/eslint.config.js --max-warnings 0 $typescript e2e/testdata/scenarios/typescript
+$typescript/node_modules/.bin/eslint --config $typescript/eslint.config.js --max-warnings 0 $typescript e2e/testdata/scenarios/typescript examples/openai-agents
 $typescript/node_modules/.bin/tsc --noEmit --project $typescript

@@ -74,4 +74,5 @@ if [ "$1" = test ]; then
     # npm writes this file last.
     [ node_modules/.package-lock.json -nt package-lock.json ] || slow "Installing the npm packages of $package" npm ci --include=dev
   done
+  slow "Preparing the OpenAI Agents example" "$ROOT/examples/openai-agents/install"
 fi
