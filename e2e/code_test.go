@@ -173,3 +173,21 @@ func TestContextsAreApartAndCanBeRestarted(t *testing.T) {
 	_, err = b.client.CreateContext(ctx, b.ID, sdk.ContextRequest{User: "root"})
 	requireProblem(t, err, sdk.CodePermissionDenied)
 }
+
+func TestCellsFromTheCommandLine(t *testing.T) {
+	b, bulkhead, images := newBox(t, sdk.SessionRequest{}), CLIOF, t.TempDir()
+	own := strings.TrimSpace(bulkhead.ok(t, "context", "new", b.ID, "--cwd", "/tmp"))
+	fed := bulkhead.command(t, "code", b.ID, "--context", own)
+	fed.Stdin = strings.NewReader("\ufeffclass P:\r\n  def _repr_png_(self): return b'picture'\r\nx = 6")
+	require.Zero(t, finish(t, fed).status)
+	assert.Equal(t, "42\n", bulkhead.ok(t, "code", b.ID, "--context", own, "x * 7"))
+	bulkhead.ok(t, "code", b.ID, "--context", own, "--images", images, "P()")
+	saved := must(filepath.Glob(images + "/*.png"))(t)
+	require.Len(t, saved, 1)
+	assert.Equal(t, "picture", string(must(os.ReadFile(saved[0]))(t)))
+	assert.Contains(t, bulkhead.ok(t, "context", "ls", b.ID), "/tmp")
+	bulkhead.ok(t, "context", "restart", b.ID, own)
+	lost := bulkhead.run(t, "code", b.ID, "--context", own, "x")
+	assert.Equal(t, 1, lost.status)
+	assert.Contains(t, lost.stderr, "NameError")
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/dev"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -47,15 +48,24 @@ func TestShippedCodeInterpreter(t *testing.T) {
 	serveDebian(t)
 	c := newCompany(t, shared, sdk.Quota{})
 	b := c.shipped(sdk.SessionRequest{Template: sdk.TemplateCodeInterpreter})
-	b.write("ask.py", `from jupyter_client.manager import start_new_kernel
-manager, kernel = start_new_kernel()
-kernel.execute_interactive("import pandas; pandas.Series([1, 2]).plot().figure.savefig('plot.png'); print(pandas.Series([40, 2]).sum())", timeout=120)
-manager.shutdown_kernel(now=True)`)
-	assert.Contains(t, b.exec(sdk.ExecRequest{Command: "python3 ask.py", TimeoutSeconds: 180}).Stdout, "42")
-	assert.Equal(t, "PNG", b.read("plot.png")[1:4])
+	shown := b.cell(sdk.CodeRequest{TimeoutSeconds: 180, Code: `
+%matplotlib inline
+import pandas, matplotlib.pyplot as plt
+from IPython.display import display, HTML
+frame = pandas.DataFrame({'a': [40, None], 'b': ['x', 'y']})
+display(HTML('<b>'), frame.groupby('b').sum())
+frame.plot(); plt.show()
+plt.plot([1])
+frame`})
+	require.Len(t, shown.Results, 5, "%+v", shown.Exception)
+	assert.Equal(t, "<b>", shown.Results[0].HTML)
+	assert.Equal(t, []string{"b", "a"}, shown.Results[1].Table.Columns)
+	assert.Equal(t, &sdk.Table{Columns: []string{"a", "b"}, Rows: [][]any{{40.0, "x"}, {nil, "y"}}, TotalRows: 2}, shown.Results[3].Table)
+	assert.Contains(t, shown.Results[3].HTML, "<table")
+	assert.Equal(t, "PNGPNG", string(shown.Results[2].PNG[1:4])+string(shown.Results[4].PNG[1:4]))
 	assert.NotZero(t, b.try("curl -fs http://deb.debian.org/debian/dists/trixie/InRelease").ExitCode)
 
-	newBoxOn(t, c.backend, sdk.SessionRequest{Template: sdk.TemplateCodeInterpreter})
+	stockClients(t, "e2b-shipped.js", dev.Env{URL: shared.URL, E2BKey: c.APIKey}.Environ()...)
 	assert.Len(t, must(sdk.Collect(c.owner.ListBuilds(t.Context(), "")))(t), 1)
 }
 

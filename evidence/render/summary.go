@@ -76,7 +76,11 @@ func describe(record sdk.Record) string {
 	case sdk.RecordSessionSeal:
 		return fmt.Sprintf("%d records", record.Count)
 	case sdk.RecordCommandStart:
-		return CommandLine(Detail[sdk.CommandStart](record))
+		start := Detail[sdk.CommandStart](record)
+		if start.ContextID != "" {
+			return start.ContextID + "> " + start.Command
+		}
+		return CommandLine(start)
 	case sdk.RecordCommandExit:
 		exit := Detail[sdk.CommandExit](record)
 		if exit.Exit == nil {
