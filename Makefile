@@ -54,9 +54,12 @@ bench: build
 	go test ./tenants -run NONE -bench Authenticate
 	$(SUDO) env "PATH=$$PATH" bin/loadtest -bulkhead bin/bulkhead -out loadtest/out/bench.json $(ARGS)
 
-# Rewrites docs/openapi.json after a change to the API.
+# Rewrites docs/openapi.json, and what the SDKs take from it, after a change to the API.
 openapi:
 	go test ./server -run TestOpenAPIIsCommitted -update
+	@scripts/prerequisites.sh test
+	scripts/python-sdk.sh
+	node sdk/typescript/scripts/generate.js
 
 # Rewrites the console's generated Go after a change to a template.
 pages:

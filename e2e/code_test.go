@@ -175,7 +175,7 @@ func TestContextsAreApartAndCanBeRestarted(t *testing.T) {
 }
 
 func TestCellsFromTheCommandLine(t *testing.T) {
-	b, bulkhead, images := newBox(t, sdk.SessionRequest{}), CLIOF, t.TempDir()
+	b, bulkhead, images := newBox(t, sdk.SessionRequest{}), cli{}, t.TempDir()
 	own := strings.TrimSpace(bulkhead.ok(t, "context", "new", b.ID, "--cwd", "/tmp"))
 	fed := bulkhead.command(t, "code", b.ID, "--context", own)
 	fed.Stdin = strings.NewReader("\ufeffclass P:\r\n  def _repr_png_(self): return b'picture'\r\nx = 6")

@@ -36,7 +36,7 @@ func (a *app) secretCommand() *cobra.Command {
 		}),
 	}
 	set.Flags().StringSliceVar(&request.Hosts, "host", nil, "a host, or *.name, that it may be sent to (repeatable)")
-	set.Flags().StringVar(&request.Kind, "kind", "", "static, identity or decoy (default static)")
+	set.Flags().StringVar(&request.Kind, "kind", "", "static, identity, routed or decoy (default static)")
 	set.Flags().StringVar(&request.Header, "header", "", "the one header that it is filled into (default Authorization)")
 	set.Flags().StringVar(&request.Audience, "audience", "", "of an identity's tokens (default the first host)")
 	set.Flags().BoolVar(&request.AllowOtherCredentials, "allow-other-credentials", false, "let sandboxes send these hosts credentials of their own")
