@@ -47,7 +47,6 @@ func TestE2BClientsManageSandboxes(t *testing.T) {
 		slices.DeleteFunc(internet.saw("Authorization", "X-Plain"), func(line string) bool { return !strings.Contains(line, "/echo") }))
 }
 
-
 func TestE2BClientsAreGoverned(t *testing.T) {
 	internet.serve()
 	d := ownDeployment(t, internet.Config+"database: "+storetest.Postgres(t), "")

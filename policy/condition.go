@@ -42,9 +42,9 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 
 // condition is a compiled `when`, and what it reads.
 type condition struct {
-	program                   cel.Program
-	request, query, json, mcp bool
-	marks                     []string
+	program                            cel.Program
+	request, query, headers, json, mcp bool
+	marks                              []string
 }
 
 func compileCondition(source string) (*condition, error) {
@@ -70,6 +70,7 @@ func compileCondition(source string) (*condition, error) {
 		c.mcp = c.mcp || strings.HasPrefix(name, "mcp.")
 		c.json = c.json || name == "request.json"
 		c.query = c.query || name == "request.query"
+		c.headers = c.headers || name == "request.headers"
 		c.request = c.request || c.mcp || strings.HasPrefix(name, "request.") && name != "request.host"
 		if name == "task.marks" {
 			markUses++

@@ -44,6 +44,15 @@ func NeedsBody(stack Stack, request Request) bool {
 	return false
 }
 
+// ReadsHeaders reports whether a rule or a gate about the host has a condition on headers.
+func ReadsHeaders(stack Stack, host string) bool {
+	return slices.ContainsFunc(stack, func(layer Layer) bool {
+		return slices.ContainsFunc(slices.Concat(layer.Policy.Rules, layer.Policy.Gates), func(r Rule) bool {
+			return r.condition != nil && r.condition.headers && r.hasHost(host)
+		})
+	})
+}
+
 // A weight orders causes. The heaviest decides.
 type weight int
 

@@ -4,10 +4,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 // sendBody is door.SendAttachment for what a call has opened, unless that failed.

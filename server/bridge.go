@@ -8,13 +8,12 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/gofiber/fiber/v2"
 	"github.com/valyala/fasthttp"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 type requestContextKey struct{}

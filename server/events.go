@@ -11,11 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"

@@ -12,11 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-	"github.com/bulkhead-sandbox/bulkhead/sessions"
-
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 

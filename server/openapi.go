@@ -6,11 +6,10 @@ import (
 	"reflect"
 	"sync"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 func apiConfig() huma.Config {

@@ -3,12 +3,11 @@ package server
 import (
 	"net/http"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 func (s *Server) writeProblem(w http.ResponseWriter, r *http.Request, err error) {

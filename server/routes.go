@@ -7,11 +7,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )

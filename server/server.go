@@ -16,10 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
-	"github.com/bulkhead-sandbox/bulkhead/server/mcp"
-
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humafiber"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -31,6 +27,9 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
+	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
+	"github.com/bulkhead-sandbox/bulkhead/server/mcp"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/ui"

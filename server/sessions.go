@@ -6,12 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )

@@ -7,9 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/door"
-
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )

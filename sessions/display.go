@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -35,11 +36,33 @@ func (d *display) add(box *sandbox, piece []byte) (_ sdk.Event, whole bool) {
 	if !bytes.HasSuffix(piece, []byte("\n")) {
 		return sdk.Event{}, false
 	}
-	defer d.dropLocked()
-	if event := parseDisplay(d.line); d.skipped == 0 && event.Type != "" {
-		return event, true
+	line, skipped := d.line, d.skipped
+	if d.dropLocked(); skipped == 0 && d.budget.take(sentSize(line)) {
+		if event := parseDisplay(line); event.Type != "" {
+			return event, true
+		}
 	}
-	return sdk.Event{Type: sdk.EventGap, Missing: int64(len(d.line)) + d.skipped}, true
+	return sdk.Event{Type: sdk.EventGap, Missing: int64(len(line)) + skipped}, true
+}
+
+// sentSize is about what a line costs until a door has sent it: three copies, in which a byte may be escaped as six.
+func sentSize(line []byte) int {
+	size := len(line)
+	for _, b := range line {
+		if b == '<' || b == '>' || b == '&' || b >= utf8.RuneSelf {
+			size += 5
+		}
+	}
+	return 3 * size
+}
+
+// settle gives back the budget of the last event, which has been sent.
+func (d *display) settle() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.line == nil && d.skipped == 0 {
+		d.dropLocked()
+	}
 }
 
 func (d *display) drop() {

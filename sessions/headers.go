@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -44,15 +45,19 @@ func CheckInjected(headers []InjectedHeader) (checked []InjectedHeader, _ error)
 
 // InjectHeaders replaces a session's injected headers. They open no destination, but a credential is
 // authority that the policy does not name. So they are for the task's owner, in the development tier.
+// Whoever may end the session may take them all away.
 func (s *Service) InjectHeaders(ctx context.Context, caller *tenants.Caller, id string, headers []InjectedHeader) (*sdk.Rollout, error) {
-	row, errRow := s.find(ctx, caller, sdk.ActionSessionsCreate, id)
+	row, errRow := s.find(ctx, caller, map[bool]string{true: sdk.ActionSessionsDelete, false: sdk.ActionSessionsCreate}[len(headers) == 0], id)
 	headers, err := CheckInjected(headers)
 	if err := cmp.Or(errRow, err); err != nil {
 		return nil, err
-	} else if caller.TaskID != "" || caller.ID != row.IdentityID || row.Tier != policy.TierDevelopment {
-		return nil, problem.New(sdk.CodeForbidden, "only a session's owner can inject headers, and only in the development tier; name a secret in the policy instead")
 	}
 	affected := tenants.Affected{SessionID: row.ID}
+	if len(headers) == 0 && len(row.SealedHeaders) == 0 {
+		return s.rollout(ctx, row.TenantID, affected, rolloutWait)
+	} else if len(headers) > 0 && (caller.TaskID != "" || caller.ID != row.IdentityID || row.Tier != policy.TierDevelopment) {
+		return nil, problem.New(sdk.CodeForbidden, "only a session's owner can inject headers, and only in the development tier; name a secret in the policy instead")
+	}
 	err = s.DB.Update(ctx, row.scope(), func(tx *store.Tx) error {
 		errLock := tenants.LockActive(tx)
 		row, errRow := store.Get[session](tx, store.ByID(id), store.ForUpdate)
@@ -67,6 +72,8 @@ func (s *Service) InjectHeaders(ctx context.Context, caller *tenants.Caller, id 
 		for i, h := range headers {
 			if _, err := h.secret(tx, caller.Binding); err != nil {
 				return err
+			} else if err := caller.Require(sdk.ActionSecretsWrite); err != nil && h.Secret != "" {
+				return err // whoever routes a secret can send it to themselves
 			}
 			recorded[i].Text = ""
 		}
@@ -111,11 +118,14 @@ func (s *Service) injections(tx *store.Tx, row *session) (all []injection, _ err
 		return nil, err
 	}
 	binding, errBinding := tenants.BindingOf(tx, row.IdentityID)
+	layers, errLayers := row.grantingLayers(tx)
+	stack, errStack := compiled.Stack(layers)
+	lost := cmp.Or(errBinding, errLayers, errStack) != nil || slices.ContainsFunc(stack, func(layer policy.Layer) bool { return layer.Policy.Tier != policy.TierDevelopment })
 	for i, h := range headers {
 		stored, err := h.secret(tx, binding)
 		all = append(all, injection{text: h.Text, stored: stored, Secret: wire.Secret{
 			Name: fmt.Sprintf("%s#%d", cmp.Or(h.Secret, "header"), i+1), Hosts: []string{h.Host}, Header: h.Name,
-			Injected: true, Plain: h.Secret == "", AllowOtherCredentials: true, Revoked: err != nil || errBinding != nil,
+			Injected: true, Plain: h.Secret == "", AllowOtherCredentials: true, Revoked: err != nil || lost,
 		}})
 	}
 	return all, nil

@@ -40,6 +40,12 @@ func (s *Service) List(ctx context.Context, caller *tenants.Caller, filter sdk.S
 	})
 }
 
+// Restricted reports whether a session was given less than its policy: narrowed, taken offline or quarantined.
+func (s *Service) Restricted(ctx context.Context, caller *tenants.Caller, id string) (bool, error) {
+	row, err := s.find(ctx, caller, sdk.ActionSessionsRead, id)
+	return err == nil && (row.Narrowings > 0 || row.Offline || row.QuarantinedAt != nil), err
+}
+
 func matching(caller *tenants.Caller, filter sdk.SessionFilter) ([]store.Clause, error) {
 	for _, state := range filter.States {
 		if !slices.Contains(states, state) {

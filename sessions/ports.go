@@ -9,11 +9,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/text"
-
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/duplex"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -68,6 +67,18 @@ type PortRequest struct {
 	Port                    uint16
 	Public                  bool
 	Via, Method, Path, From string
+}
+
+// CheckPublic is for a visitor with no credential, who must neither wake a session nor spend its budgets at a closed port.
+func (s *Service) CheckPublic(ctx context.Context, tenantID, sessionID string, port uint16) error {
+	_, err := store.View(ctx, s.DB, store.Tenant(tenantID), func(tx *store.Tx) (any, error) {
+		row, err := store.Find[session](tx, "session", sessionID)
+		if err != nil {
+			return nil, err
+		}
+		return nil, row.checkPort(tx, port, true)
+	})
+	return err
 }
 
 // RequestPort is OpenPort for one request.

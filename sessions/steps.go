@@ -88,6 +88,9 @@ func commandStep(start wire.StartProcess) tenants.Step {
 		Summary: "run " + text.Abridge(line, 300),
 		Fields:  fieldsOf("user", start.User, "directory", start.Cwd, "context", described.ContextID),
 	}}
+	if start.Cell != nil {
+		step.Action.Fields = append(step.Action.Fields, sdk.Field{Name: "state", Value: "not shown: the context's user, directory and variables, which earlier calls have set"})
+	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		step.Action.Fields = append(step.Action.Fields, sdk.Field{Name: approvals.VariablePrefix + name, Value: env[name]})
 	}

@@ -139,6 +139,7 @@ func (s *Stream) Close() {
 // Next returns the next piece of output, or the exit, which comes last. If the
 // stream breaks or the command is lost, it returns an error.
 func (s *Stream) Next() (sdk.Event, error) {
+	s.display.settle()
 	for {
 		frame, err := wire.ReadFrame(s.frames)
 		// Frames that were already buffered must not outlive the caller's credential.

@@ -196,7 +196,7 @@ func (v *visit) secretsPage(page *sdk.Page[sdk.Secret], chosen sdk.Secret) templ
 						if templ_7745c5c3_Err != nil {
 							return templ_7745c5c3_Err
 						}
-						templ_7745c5c3_Err = choose("kind", "Kind", chosen.Kind, sdk.SecretStatic, "A value", sdk.SecretIdentity, "An identity token, minted per task", sdk.SecretDecoy, "A decoy, which raises a finding").Render(ctx, templ_7745c5c3_Buffer)
+						templ_7745c5c3_Err = choose("kind", "Kind", chosen.Kind, sdk.SecretStatic, "A value", sdk.SecretIdentity, "An identity token, minted per task", sdk.SecretRouted, "A value that E2B's clients route", sdk.SecretDecoy, "A decoy, which raises a finding").Render(ctx, templ_7745c5c3_Buffer)
 						if templ_7745c5c3_Err != nil {
 							return templ_7745c5c3_Err
 						}

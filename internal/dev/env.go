@@ -11,11 +11,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
-
 	"github.com/google/renameio/v2"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
 )
 

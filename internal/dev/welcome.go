@@ -12,11 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
-
 	"github.com/bulkhead-sandbox/bulkhead/internal/devissuer"
 	"github.com/bulkhead-sandbox/bulkhead/internal/shellword"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/e2b"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 

@@ -28,15 +28,20 @@ func (d *Door) ServeHost(w http.ResponseWriter, r *http.Request, label string) {
 		d.serveEnvd(w, r, sandbox, port)
 		return
 	}
+	number, errPort := strconv.ParseUint(port, 10, 16)
 	public := r.Header.Get(trafficHeader) == ""
 	found, asked, err := d.findVisited(r, sessionID(sandbox), public)
-	refusal := problem.NotFound("sandbox with public ports; a private one needs the header " + trafficHeader)
-	if err != nil {
+	refusal := problem.NotFound("public port; the policy must open it as public, and a private one needs the header " + trafficHeader)
+	if errPort != nil {
+		refusal = problem.Invalid("host", "%s is not a port", port)
+	} else if err != nil {
 		refusal = d.Explain(r.Context(), err)
-	} else if !public || !is(asked.Network.AllowPublicTraffic, false) {
+	} else if !public || (!is(asked.Network.AllowPublicTraffic, false) && d.sessions.CheckPublic(r.Context(), found.tenantID, found.sessionID, uint16(number)) == nil) {
 		// The visitor's headers are for the workload.
 		r.Header.Del(sdk.TenantHeader)
-		refusal = d.enterSandbox(w, r, found, func(c call) error { return c.visit(port, public, asked.Network.MaskRequestHost) })
+		refusal = d.enterSandbox(w, r, found, func(c call) error {
+			return c.visit(uint16(number), public, maskedHost(asked.Network.MaskRequestHost, port))
+		})
 	}
 	if refusal != nil {
 		status, message := envdError(refusal)
@@ -61,17 +66,13 @@ func (d *Door) findVisited(r *http.Request, sessionID string, public bool) (foun
 
 func maskedHost(mask, port string) string { return strings.ReplaceAll(mask, "${PORT}", port) }
 
-func (c call) visit(port string, public bool, mask string) error {
-	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil {
-		return problem.Invalid("host", "%s is not a port", port)
-	}
+func (c call) visit(port uint16, public bool, host string) error {
 	from, _, _ := net.SplitHostPort(c.r.RemoteAddr)
 	open, err := c.sessions.RequestPort(c.ctx, c.caller, c.sessionID, sessions.PortRequest{
-		Port: uint16(number), Public: public, Via: "e2b", Method: c.r.Method, Path: c.r.URL.EscapedPath(), From: from,
+		Port: port, Public: public, Via: "e2b", Method: c.r.Method, Path: c.r.URL.EscapedPath(), From: from,
 	})
 	if err == nil {
-		c.r.Host = cmp.Or(maskedHost(mask, port), c.r.Host)
+		c.r.Host = cmp.Or(host, c.r.Host)
 		c.proxy(c.w, c.r, open)
 	}
 	return err

@@ -148,14 +148,13 @@ func (c call) updateNetwork(asked struct {
 		}
 		err = applied(rollout, nil)
 	}
-	if err == nil && !slices.Equal(before.headers, after.headers) {
-		err = applied(c.sessions.InjectHeaders(c.ctx, c.caller, c.sessionID, after.headers))
-	}
-	if err != nil {
+	// Even if the note has the same headers, since the session's are what count.
+	rollout, failed := c.sessions.InjectHeaders(c.ctx, c.caller, c.sessionID, after.headers)
+	if failed != nil {
 		kept, _ := c.settingsOf(c.sessionID)
 		current.Network.Rules = kept.Network.Rules
 	}
-	return nil, cmp.Or(err, c.rememberSettings(c.sessionID, current))
+	return nil, cmp.Or(err, applied(rollout, failed), c.rememberSettings(c.sessionID, current))
 }
 
 // applied fails unless the workers have confirmed a change.

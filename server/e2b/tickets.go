@@ -11,6 +11,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
 // ticket stands for its maker's key on a route that E2B's clients send no key to. It is
@@ -20,7 +21,7 @@ type ticket struct {
 	ExpiresAt time.Time
 }
 
-const ticketPrefix = "bhe_"
+const ticketPrefix = tenants.TicketPrefix + "_"
 
 func (c call) issueTicket(purpose string, life time.Duration) (string, error) {
 	key, errKey := apiKey(c.r)

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -32,6 +33,9 @@ func (c call) accessToken(sessionID string) (token string, _ error) {
 	if found, err := c.recall(held.Kind, held.ID, &token); err != nil || (found && c.works(c.ctx, token)) {
 		return token, err
 	}
+	if err := c.makeRoomForToken(sessionID); err != nil {
+		return "", err
+	}
 	minted, err := c.sessions.MintLasting(c.ctx, c.caller, sessionID)
 	if err != nil {
 		return "", err
@@ -39,12 +43,32 @@ func (c call) accessToken(sessionID string) (token string, _ error) {
 	return minted.Token, c.remember(held, minted.Token)
 }
 
+// maxHolders bounds the credentials that have a token for one sandbox. Task tokens, which can mint more of themselves, get half.
+const maxHolders = 16
+
+// makeRoomForToken forgets the tokens that no longer work.
+func (c call) makeRoomForToken(sessionID string) error {
+	held, err := store.View(c.ctx, c.Tenants.DB, c.caller.Scope(), func(tx *store.Tx) ([]holder, error) { return c.holders(tx, sessionID) })
+	working := 0
+	for _, h := range held {
+		if c.works(c.ctx, h.token) {
+			working++
+		} else {
+			err = cmp.Or(err, c.forget(noteToken, h.noteID))
+		}
+	}
+	if working >= maxHolders || (c.caller.TaskID != "" && working >= maxHolders/2) {
+		return problem.New(sdk.CodeConflict, "%d credentials are connected to this sandbox already; revoke one", working)
+	}
+	return err
+}
+
 func (d *Door) works(ctx context.Context, token string) bool {
 	_, err := d.Tenants.Authenticate(ctx, tenants.Credential{Token: token})
 	return err == nil
 }
 
-// trafficToken opens ports alone. It has the shape of a link's, by which it is kept out of the sandbox.
+// trafficToken opens ports, and the calls on contexts, to which clients send no other token. It has the shape of a link's, by which it is kept out of the sandbox.
 func trafficToken(accessToken string) string {
 	return tenants.LinkPrefix + "_" + ids.Hash("traffic " + accessToken)[:40]
 }
@@ -55,7 +79,20 @@ func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byt
 const maxSearched = 2000
 
 // holder is a sandbox's token, as found for such a request.
-type holder struct{ tenantID, sessionID, token string }
+type holder struct{ tenantID, sessionID, noteID, token string }
+
+// holders returns the tokens of one sandbox, or with "" the newest of all. Tenants take turns, so that none crowds another out.
+func (d *Door) holders(tx *store.Tx, sessionID string) (all []holder, _ error) {
+	notes, err := store.List[note](tx, store.Where("kind = ?", noteToken), store.If(sessionID != "", store.Where("session_id = ?", sessionID)),
+		store.OrderBy("ROW_NUMBER() OVER (PARTITION BY tenant_id ORDER BY session_id DESC)"), store.Limit(maxSearched))
+	for _, n := range notes {
+		found := holder{tenantID: n.TenantID, sessionID: n.SessionID, noteID: n.ID}
+		if d.open(tx.Within(n.TenantID), n.label(), n.Sealed, &found.token) == nil {
+			all = append(all, found)
+		}
+	}
+	return all, err
+}
 
 // findToken returns the newest working token that fits: of one sandbox, or with "" of any. It is zero if none does.
 func (d *Door) findToken(ctx context.Context, sessionID string, fits func(token string) bool) (holder, error) {
@@ -67,19 +104,9 @@ func (d *Door) findToken(ctx context.Context, sessionID string, fits func(token 
 		return holder{}, err
 	}
 	defer done()
-	fitting, err := store.View(ctx, d.Tenants.DB, store.Platform, func(tx *store.Tx) (fitting []holder, _ error) {
-		notes, err := store.List[note](tx, store.Where("kind = ?", noteToken), store.If(sessionID != "", store.Where("session_id = ?", sessionID)),
-			store.OrderBy("session_id DESC"), store.Limit(maxSearched))
-		for _, n := range notes {
-			var token string
-			if d.open(tx.Within(n.TenantID), n.label(), n.Sealed, &token) == nil && fits(token) {
-				fitting = append(fitting, holder{n.TenantID, n.SessionID, token})
-			}
-		}
-		return fitting, err
-	})
-	if i := slices.IndexFunc(fitting, func(h holder) bool { return d.works(ctx, h.token) }); i >= 0 {
-		return fitting[i], nil
+	all, err := store.View(ctx, d.Tenants.DB, store.Platform, func(tx *store.Tx) ([]holder, error) { return d.holders(tx, sessionID) })
+	if i := slices.IndexFunc(all, func(h holder) bool { return fits(h.token) && d.works(ctx, h.token) }); i >= 0 {
+		return all[i], nil
 	}
 	return holder{}, err
 }

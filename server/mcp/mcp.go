@@ -122,7 +122,7 @@ func say(format string, args ...any) *mcpsdk.CallToolResult {
 	return &mcpsdk.CallToolResult{Content: []mcpsdk.Content{&mcpsdk.TextContent{Text: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\ufffd")}}}
 }
 
-// session is the one that the URL or the token names, or else the task's newest. If the task has none, it starts one.
+// session is the one that the URL or the token names, or else the task's newest. If that has lapsed, or there is none, it starts one.
 func (v *visit) session() (string, error) {
 	if named := v.caller.SessionIDs(); v.asked != "" || len(named) == 1 {
 		return cmp.Or(v.asked, strings.Join(named, "")), nil
@@ -132,18 +132,39 @@ func (v *visit) session() (string, error) {
 		return "", err
 	}
 	defer done()
-	live, err := v.sessions.List(v.ctx, v.caller, sdk.SessionFilter{States: sdk.LiveStates}, store.Paging{Limit: 1})
-	if err != nil {
-		return "", err
-	} else if len(live.Items) > 0 {
-		return live.Items[0].ID, nil
+	for _, states := range [][]string{sdk.LiveStates, nil} {
+		newest, err := v.sessions.List(v.ctx, v.caller, sdk.SessionFilter{States: states}, store.Paging{Limit: 1})
+		if err != nil {
+			return "", err
+		} else if len(newest.Items) == 0 {
+			continue
+		} else if replace, err := v.replaceable(newest.Items[0]); !replace {
+			return newest.Items[0].ID, err
+		}
 	}
+	return v.start()
+}
+
+// startedLabel marks the sessions that this door started.
+const startedLabel = "mcp"
+
+// replaceable reports whether a new session would undo nothing that anybody decided about one that has ended.
+func (v *visit) replaceable(session sdk.Session) (bool, error) {
+	if session.EndedAt == nil || session.Labels[startedLabel] != "started" || session.EndReason == sdk.EndKilled || session.EndReason == sdk.EndDeleted {
+		return false, nil
+	}
+	restricted, err := v.sessions.Restricted(v.ctx, v.caller, session.ID)
+	return !restricted && err == nil, err
+}
+
+func (v *visit) start() (string, error) {
 	task, err := v.sessions.GetTask(v.ctx, v.caller, v.caller.TaskID)
 	if err != nil {
 		return "", err
 	}
 	const idle = 30 * 60 // seconds
 	request := sdk.SessionRequest{TimeoutSeconds: max(min(sdk.Seconds(time.Until(task.Deadline))-1, 24*60*60), 1), IdleTimeoutSeconds: idle}
+	request.Labels = map[string]string{startedLabel: "started"}
 	created, err := v.sessions.Create(v.ctx, v.caller, request, "")
 	if refusal, refused := errors.AsType[*sdk.Problem](err); refused && refusal.Quota != nil {
 		request.TimeoutSeconds = 0 // which is as much of the default as the quotas leave

@@ -25,7 +25,7 @@ func (f *flow) decide(rules *Rules, request policy.Request) (decision *policy.De
 			decided = decided.Asked(rules.Stack)
 		}
 		var denial *policy.Decision
-		secrets, denial = checkSecrets(rules.Secrets, request, f.header)
+		secrets, denial = checkSecrets(rules, request, f.header)
 		if decision = &decided; denial != nil && decided.Effect != policy.Deny {
 			decision = denial
 		}

@@ -50,12 +50,17 @@ func otherCredential(header http.Header, query string, bound Secret, used []Secr
 	return ""
 }
 
-// visibleHeaders are the headers as rules and records see them.
-func visibleHeaders(header http.Header, secrets []Secret) map[string]string {
+// visibleHeaders are the headers as rules and records see them. One that will be injected shows by its name alone.
+func visibleHeaders(header http.Header, secrets []Secret, request policy.Request) map[string]string {
 	visible := make(map[string]string, len(header))
 	for name, values := range header {
-		if !isCredential(name) && !slices.ContainsFunc(secrets, func(secret Secret) bool { return sameName(name, secret.slot()) }) {
+		if !isCredential(name) && !slices.ContainsFunc(secrets, func(secret Secret) bool { return !secret.Injected && sameName(name, secret.slot()) }) {
 			visible[strings.ToLower(name)] = strings.Join(values, ", ")
+		}
+	}
+	for _, secret := range secrets {
+		if secret.injects(request) && !isCredential(secret.slot()) {
+			visible[strings.ToLower(secret.slot())] = "(injected)"
 		}
 	}
 	return visible

@@ -76,7 +76,7 @@ func (x *exchange) serve(refusal *policy.Decision) *policy.Decision {
 		return x.ask()
 	}
 	header, denial := x.admit(func(rules *Rules) *policy.Decision {
-		x.request.Headers = visibleHeaders(x.header, rules.Secrets)
+		x.request.Headers = visibleHeaders(x.header, rules.Secrets, x.request)
 		if denial := cmp.Or(x.findDecoy(rules.Decoys, x.sent, nil), refusal); denial != nil || x.passed != nil {
 			return denial
 		}

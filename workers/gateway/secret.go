@@ -34,6 +34,10 @@ func (s Secret) binds(host string) bool {
 	return slices.ContainsFunc(s.Hosts, func(pattern string) bool { return policy.MatchHost(pattern, host) })
 }
 
+func (s Secret) injects(request policy.Request) bool {
+	return s.Injected && request.Scheme == "https" && s.binds(request.Host)
+}
+
 // lead is what may come before a placeholder in its slot: "Bearer ", "Token token=".
 var lead = regexp.MustCompile(`^([A-Za-z][\w.-]{0,19} +)?([A-Za-z_][\w.-]{0,31}=)?$`)
 
@@ -52,7 +56,8 @@ func (s Secret) fits(values []string) bool {
 
 // checkSecrets returns the secrets whose placeholders a request holds, and a denial
 // unless every one is in its place and no other credential is.
-func checkSecrets(all []Secret, request policy.Request, header http.Header) (used []Secret, denial *policy.Decision) {
+func checkSecrets(rules *Rules, request policy.Request, header http.Header) (used []Secret, denial *policy.Decision) {
+	all := rules.Secrets
 	if len(all) == 0 {
 		return nil, nil
 	}
@@ -61,9 +66,9 @@ func checkSecrets(all []Secret, request policy.Request, header http.Header) (use
 		if places := texts.holding(secret.Placeholder); len(places) > 0 {
 			used = append(used, secret)
 			denial = cmp.Or(denial, secret.misused(places, request, header))
-		} else if secret.Injected && secret.binds(request.Host) && request.Scheme == "https" && header != nil {
+		} else if secret.injects(request) && header != nil {
 			used = append(used, secret)
-			denial = cmp.Or(denial, secret.misused(nil, request, header), secret.displaces(all, request.Host))
+			denial = cmp.Or(denial, secret.misused(nil, request, header), secret.displaces(all, request.Host), secret.evades(rules.Stack, request.Host))
 		}
 	}
 	for _, secret := range all {
@@ -104,6 +109,14 @@ func (s Secret) displaces(all []Secret, host string) *policy.Decision {
 		if !bound.Injected && bound.binds(host) && (sameName(s.slot(), bound.slot()) || (!bound.AllowOtherCredentials && isCredential(s.slot()))) {
 			return deny(CodeOtherCredentials, "%s takes only the secret %s, and the session injects the header %s", host, bound.Name, s.slot())
 		}
+	}
+	return nil
+}
+
+// evades keeps a value that no rule has seen from a host where one reads headers. None ever sees a credential.
+func (s Secret) evades(stack policy.Stack, host string) *policy.Decision {
+	if !isCredential(s.slot()) && policy.ReadsHeaders(stack, host) {
+		return deny(policy.CodeConditionError, "a rule about %s reads headers, and cannot see the value that the session injects as %s", host, s.slot())
 	}
 	return nil
 }

@@ -161,3 +161,20 @@ func TestDecoyIsFoundWhateverThePolicySays(t *testing.T) {
 	}
 	assert.Empty(t, w.seen.all())
 }
+
+func TestInjectedHeadersDoNotGetRoundRules(t *testing.T) {
+	w := newWorld(t)
+	w.serve(echo, "api.test:443", "read.test:443", "plain.test:443")
+	r := rules(`rules: [{effect: allow, host: "*.test"}, {effect: deny, host: read.test, when: "'x-force' in request.headers && request.headers['x-force'] == 'yes'"}]`)
+	inject := func(host, name string) Secret {
+		return Secret{Name: name, Hosts: []string{host}, Header: name, Injected: true, Plain: true}
+	}
+	r.Secrets = []Secret{inject("api.test", "X-HTTP-Method-Override"), inject("read.test", "X-Force"), inject("plain.test", "X-Force")}
+	client := w.open(r).client(false)
+	assert.Equal(t, "method_override", client.get("https://api.test/").code)
+	assert.Equal(t, "method_override", client.get("https://plain.test/", "X-HTTP-Method-Override", "DELETE").code, "a slot on another host hides nothing")
+	assert.Equal(t, "condition_error", client.get("https://read.test/").code)
+	require.Empty(t, w.seen.all())
+	assert.Equal(t, 200, client.get("https://plain.test/", "X-Force", "own").status)
+	assert.Equal(t, []string{"real-X-Force-value"}, w.seen.all()[0].Header["X-Force"])
+}

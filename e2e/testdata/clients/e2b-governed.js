@@ -8,11 +8,14 @@ import { eventually, native, reach, sh, start } from './helpers.js';
 const injecting = (host, value) => ({ network: { rules: { [host]: [{ transform: { headers: { Authorization: value } } }] } } });
 
 test('policy, gates, quotas, evidence and the kill switch', async (t) => {
-  const box = await start(t, { network: { allowOut: ['pay.test', 'other.test'] } }, 'base', Sandbox);
+  const box = await start(t, { network: { allowOut: ['pay.test', 'other.test'] }, lifecycle: { onTimeout: 'pause', autoResume: true } }, 'base', Sandbox);
   const id = `ses_${box.sandboxId}`;
   assert.deepEqual([await reach(box, 'https://pay.test/'), await reach(box, 'https://other.test/')], ['ok', 'no_rule']);
   await assert.rejects(box.commands.run('true', { user: 'root' }), /sandbox.root/);
-  assert.equal((await fetch(`http://${box.getHost(3000)}/`)).status, 403);
+  await box.pause();
+  assert.equal((await fetch(`http://${box.getHost(3000)}/`)).status, 404);
+  assert.equal((await box.getInfo()).state, 'paused', 'a visitor at a closed port wakes nothing');
+  await box.connect();
   await assert.rejects(Sandbox.create('base'), { name: 'RateLimitError', message: /max_sessions/ });
 
   await assert.rejects(box.commands.run('rm -rf .bashrc'), /approval_required/);
@@ -31,6 +34,15 @@ test('policy, gates, quotas, evidence and the kill switch', async (t) => {
   await assert.rejects(Sandbox.connect(box.sandboxId, { apiKey: process.env.COLLEAGUE_KEY }), /only the service account that made/);
   const reader = await native('POST', `/tasks/${(await native('GET', `/sessions/${id}`)).task_id}/tokens`, { actions: ['sessions:read'] }, process.env.E2B_API_KEY);
   await assert.rejects((await Sandbox.connect(box.sandboxId, { apiKey: reader.token, timeoutMs: 1000 })).commands.run('true'), /commands:run/);
+
+  const joining = async () => {
+    const { token } = await native('POST', `/tasks/${reader.task_id}/tokens`, {}, process.env.E2B_API_KEY);
+    await Sandbox.connect(box.sandboxId, { apiKey: token, timeoutMs: 1000 });
+  };
+  for (let holders = 2; holders < 8; holders++) await joining();
+  await assert.rejects(joining(), /8 credentials are connected/);
+  await native('DELETE', `/tasks/${reader.task_id}/tokens/${reader.id}`);
+  await joining();
 
   await box.runCode("print('on the record')");
   await eventually(async () => {

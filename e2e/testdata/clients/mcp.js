@@ -80,6 +80,19 @@ test('a task with no session gets one', async (t) => {
   assert.deepEqual(first.map((words) => [words.startsWith('ok'), words.includes('A new sandbox')]).sort(), [[true, false], [true, true]]);
 });
 
+test('a session is replaced only if that undoes nothing', async (t) => {
+  for (const [path, body] of [[], ['narrow', 'rules: [{effect: deny, host: pay.test}]'], ['kill', { reason: 'a test', mode: 'destroy' }]]) {
+    const task = await asBackend('POST', '/tasks', { purpose: 'chat', policy: 'p' });
+    const { call, text } = await connect(t, overHTTP((await asBackend('POST', `/tasks/${task.id}/tokens`, {})).token));
+    await text('run_command', { command: 'true' });
+    const [{ id }] = (await native('GET', `/sessions?task_id=${task.id}`)).items;
+    if (path) await native('POST', `/sessions/${id}/${path}`, body);
+    await call('run_command', { command: 'kill -ABRT 1; sleep 20' });
+    await eventually(async () => (await native('GET', `/sessions/${id}`)).ended_at);
+    assert.match(await text('run_command', { command: 'true' }, Boolean(path)), path ? /has been stopped/ : /A new sandbox/);
+  }
+});
+
 test('on standard input and output', async (t) => {
   const serve = (label) => connect(t, new StdioClientTransport({
     command: BULKHEAD_PROGRAM, args: ['mcp', '--policy', 'p', '--label', `mcp=${label}`], env: { BULKHEAD_URL, BULKHEAD_API_KEY }, stderr: 'ignore',

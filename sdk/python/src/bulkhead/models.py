@@ -137,7 +137,7 @@ class Binding:
     header: str | None = None
     """The one place where it is filled in. Default: Authorization, Basic included"""
     hosts: list[str] = dataclasses.field(default_factory=list)
-    """Names, or *.name. Required, but for a decoy."""
+    """Names, or *.name. Required, but for a decoy or a routed secret."""
     kind: str | None = None
     """Default: static"""
 
@@ -425,7 +425,11 @@ class FileInfo:
     uid: int
     gid: int
     modified_at: datetime
+    group: str | None = None
     link_target: str | None = None
+    metadata: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Its extended attributes under user.e2b."""
+    owner: str | None = None
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
@@ -1085,6 +1089,8 @@ class Sample:
     """On average since the reading before"""
     memory_bytes: int
     """Without the page cache, and with gVisor's own"""
+    disk_bytes: int | None = None
+    """What it has written. Only in the last sample"""
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
@@ -1107,7 +1113,7 @@ class Secret:
     header: str | None = None
     """The one place where it is filled in. Default: Authorization, Basic included"""
     hosts: list[str] = dataclasses.field(default_factory=list)
-    """Names, or *.name. Required, but for a decoy."""
+    """Names, or *.name. Required, but for a decoy or a routed secret."""
     issuer: str | None = None
     """Of an identity token. It serves OIDC discovery."""
     kind: str | None = None

@@ -452,8 +452,8 @@ class SecretRequest(TypedDict, total=False):
     header: str
     """The one place where it is filled in. Default: Authorization, Basic included"""
     hosts: Sequence[str]
-    """Names, or *.name. Required, but for a decoy."""
-    kind: Literal["static", "identity", "decoy"]
+    """Names, or *.name. Required, but for a decoy or a routed secret."""
+    kind: Literal["static", "identity", "decoy", "routed"]
     """Default: static"""
     value: str
     """Never returned. An identity has none; a decoy's is made up if it is left out."""

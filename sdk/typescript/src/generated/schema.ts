@@ -177,10 +177,10 @@ export interface Binding {
   audience?: string;
   /** The one place where it is filled in. Default: Authorization, Basic included */
   header?: string;
-  /** Names, or *.name. Required, but for a decoy. */
+  /** Names, or *.name. Required, but for a decoy or a routed secret. */
   hosts?: Array<string>;
   /** Default: static */
-  kind?: "static" | "identity" | "decoy";
+  kind?: "static" | "identity" | "decoy" | "routed";
   name: string;
 }
 
@@ -552,11 +552,15 @@ export interface FileEvent {
 
 export interface FileInfo {
   gid: number;
+  group?: string;
   link_target?: string;
+  /** Its extended attributes under user.e2b. */
+  metadata?: { [name: string]: string };
   /** In octal, such as 0644 */
   mode: string;
   modified_at: string;
   name: string;
+  owner?: string;
   path: string;
   size: number;
   /** file, directory, symlink or other */
@@ -1372,6 +1376,8 @@ export interface RunRequest {
 export interface Sample {
   /** On average since the reading before */
   cpus: number;
+  /** What it has written. Only in the last sample */
+  disk_bytes?: number;
   /** Without the page cache, and with gVisor's own */
   memory_bytes: number;
   time: string;
@@ -1391,12 +1397,12 @@ export interface Secret {
   audience?: string;
   /** The one place where it is filled in. Default: Authorization, Basic included */
   header?: string;
-  /** Names, or *.name. Required, but for a decoy. */
+  /** Names, or *.name. Required, but for a decoy or a routed secret. */
   hosts?: Array<string>;
   /** Of an identity token. It serves OIDC discovery. */
   issuer?: string;
   /** Default: static */
-  kind?: "static" | "identity" | "decoy";
+  kind?: "static" | "identity" | "decoy" | "routed";
   name: string;
   /** Only after a change */
   rollout?: Rollout;
@@ -1411,10 +1417,10 @@ export interface SecretRequest {
   audience?: string;
   /** The one place where it is filled in. Default: Authorization, Basic included */
   header?: string;
-  /** Names, or *.name. Required, but for a decoy. */
+  /** Names, or *.name. Required, but for a decoy or a routed secret. */
   hosts?: Array<string>;
   /** Default: static */
-  kind?: "static" | "identity" | "decoy";
+  kind?: "static" | "identity" | "decoy" | "routed";
   /** Never returned. An identity has none; a decoy's is made up if it is left out. */
   value?: string;
 }

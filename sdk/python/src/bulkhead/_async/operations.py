@@ -1443,7 +1443,7 @@ class AsyncOperations:
         audience: str | None = None,
         header: str | None = None,
         hosts: Sequence[str] | None = None,
-        kind: Literal["static", "identity", "decoy"] | None = None,
+        kind: Literal["static", "identity", "decoy", "routed"] | None = None,
         value: str | None = None,
     ) -> models.Secret:
         """Create or rotate a secret.
@@ -1454,7 +1454,7 @@ class AsyncOperations:
             allow_other_credentials: Let a sandbox send these hosts credentials of its own
             audience: Of an identity token. Default: the first host
             header: The one place where it is filled in. Default: Authorization, Basic included
-            hosts: Names, or *.name. Required, but for a decoy.
+            hosts: Names, or *.name. Required, but for a decoy or a routed secret.
             kind: Default: static
             value: Never returned. An identity has none; a decoy's is made up if it is left out.
         """
