@@ -45,8 +45,10 @@ func parseAddition(text string) ([]Rule, error) {
 	switch {
 	case strings.Contains(text, "/"):
 		return nil, errors.New("give a preset or host[:port], not a URL; for paths, write a policy")
+	case name == presetContributor:
+		return nil, errNoRepos
 	case isPreset && !hasPlace:
-		return expandPreset(name, given, nil), nil
+		return expandPreset(name, presetOptions{Rule: given}), nil
 	case isPreset && notPort != nil:
 	case !strings.ContainsAny(name, ".*") && notPort != nil:
 		return nil, fmt.Errorf("there is no such preset; %s", suggest(name, presetNames()))
@@ -67,7 +69,7 @@ func parseAddition(text string) ([]Rule, error) {
 		given.Ports = []uint16{number}
 	}
 	if isPreset {
-		return expandPreset(name, given, nil), nil
+		return expandPreset(name, presetOptions{Rule: given}), nil
 	}
 	given.dropDefaults()
 	if given.Name = fmt.Sprintf("allow %.200s", host); len(given.Ports) > 0 {

@@ -1,6 +1,9 @@
 package policy
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // What a policy would have changed about a recorded request.
 const (
@@ -31,7 +34,7 @@ func BacktestStack(stack Stack, o Observed) (decision Decision, verdict string) 
 	body := o.Request.Body
 	omitted := body != nil && body.Omitted && len(body.JSON) == 0
 	switch {
-	case decision.Code == CodeUnreadableBody && (body == nil || omitted):
+	case decision.Code == CodeUnreadableBody && (body == nil || omitted || strings.HasSuffix(decision.Reason, errNotRead.Error())):
 		return decision, VerdictUnknown
 	case decision.Effect == o.Decision.Effect:
 		return decision, VerdictSame

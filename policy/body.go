@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ const MaxBody = 1 << 20
 // Body is a request's body as rules see it.
 type Body struct {
 	JSON json.RawMessage `json:"json,omitempty"`
+	Push *Push           `json:"push,omitempty"`
+	Call *Call           `json:"call,omitempty"`
 	// Error says why the body cannot be read.
 	Error string `json:"error,omitempty"`
 	// Omitted is set when the body was read, but is too large for the record.
@@ -31,18 +34,22 @@ func ReadBody(contentType string, decoded []byte) *Body {
 	if len(decoded) > MaxBody {
 		return &Body{Error: "it is larger than 1 MiB"}
 	}
-	media, parameters, err := mime.ParseMediaType(contentType)
-	if err != nil || !jsonMedia(media) {
-		return &Body{Error: fmt.Sprintf("its content type is %.60q, not JSON", contentType)}
-	}
-	if charset, given := parameters["charset"]; given && !strings.EqualFold(charset, "utf-8") && !strings.EqualFold(charset, "utf8") {
-		return &Body{Error: fmt.Sprintf("its charset is %.40q, not UTF-8", charset)}
-	}
 	value, err := parseJSON(decoded)
-	if err != nil {
+	if err := cmp.Or(checkMedia(contentType), err); err != nil {
 		return &Body{Error: err.Error()}
 	}
 	return &Body{JSON: bytes.Clone(decoded), value: &value}
+}
+
+func checkMedia(contentType string) error {
+	media, parameters, err := mime.ParseMediaType(contentType)
+	if err != nil || !jsonMedia(media) {
+		return fmt.Errorf("its content type is %.60q, not JSON", contentType)
+	}
+	if charset, given := parameters["charset"]; given && !strings.EqualFold(charset, "utf-8") && !strings.EqualFold(charset, "utf8") {
+		return fmt.Errorf("its charset is %.40q, not UTF-8", charset)
+	}
+	return nil
 }
 
 func jsonMedia(media string) bool {
@@ -52,13 +59,13 @@ func jsonMedia(media string) bool {
 // read returns the parsed body, or nil if it is empty. One decoded from a record
 // is parsed afresh and left unchanged, since decisions may share it.
 func (b *Body) read() (*any, error) {
-	switch {
-	case b == nil:
-		return nil, errors.New("it was not read")
-	case b.Error != "":
-		return nil, errors.New(b.Error)
-	case b.Omitted && len(b.JSON) == 0:
-		return nil, errors.New("it was not recorded")
+	switch err := b.fault(); {
+	case err != nil:
+		return nil, err
+	case b.Push != nil:
+		return nil, errors.New("it is a git push, not JSON")
+	case b.Call != nil && len(b.JSON) == 0:
+		return nil, errNotRead
 	case len(b.JSON) == 0:
 		return nil, nil
 	case b.value != nil:
@@ -66,4 +73,17 @@ func (b *Body) read() (*any, error) {
 	}
 	value, err := parseJSON(b.JSON)
 	return &value, err
+}
+
+func (b *Body) fault() error {
+	switch {
+	case b == nil:
+		return errNotRead
+	case b.Error != "":
+		return errors.New(b.Error)
+	case b.Omitted && len(b.JSON) == 0:
+		return errors.New("it was not recorded")
+	default:
+		return nil
+	}
 }

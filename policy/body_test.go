@@ -90,9 +90,9 @@ gates: [{host: a.test, paths: [/pay], when: request.json.amount > 100}]`)
 		`amount=1`: CodeUnreadableBody, ``: CodeUnreadableBody,
 	})
 	request := ask(t, "POST https://a.test/pay")
-	assert.True(t, NeedsBody(stack, request))
-	assert.True(t, NeedsBody(stack, ask(t, "POST https://a.test/PAY/")))
-	assert.False(t, NeedsBody(stack, ask(t, "POST https://a.test/upload")))
+	assert.NotZero(t, ReadingOf(stack, request))
+	assert.NotZero(t, ReadingOf(stack, ask(t, "POST https://a.test/PAY/")))
+	assert.Zero(t, ReadingOf(stack, ask(t, "POST https://a.test/upload")))
 	for _, request.Body = range []*Body{nil, {Omitted: true}, {JSON: []byte(`{"a":1,"a":2}`)}} {
 		assert.Equal(t, CodeUnreadableBody, outcome(stack, request))
 	}

@@ -18,7 +18,7 @@ const maxMoves = 500
 
 var (
 	claimKeys = []string{"version", "owner", "template", "policy", "purpose", "every_hours", "permitted", "prohibited", "exclusions"}
-	moveKeys  = []string{"request", "headers", "json", "body", "secret", "child", "gated", "command"}
+	moveKeys  = []string{"request", "headers", "json", "body", "push", "secret", "child", "gated", "command"}
 	// StoredName is what a policy, a secret or a claim can be called.
 	StoredName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 )
@@ -52,6 +52,8 @@ type Move struct {
 	Body    string            `json:"body,omitempty"`
 	// Secret names one of the policy's, whose placeholder goes in its header.
 	Secret string `json:"secret,omitempty"`
+	// Push makes its body a git push of these refs. One that starts with a colon is deleted.
+	Push []string `json:"push,omitempty"`
 	// Child sends it from a process that the API did not start.
 	Child bool `json:"child,omitempty"`
 	// Gated expects a gate to hold it until it is approved.
@@ -142,6 +144,7 @@ func (r *reader) move(n *yaml.Node, f fields) Move {
 		Child: one(r, f["child"], "child", parseBool), Gated: one(r, f["gated"], "gated", parseBool), Command: r.text(f["command"], "command"),
 	}
 	one(r, f["request"], "request", ParseRequest)
+	m.Push = set(r, f["push"], "push", parsePushed)
 	for name, value := range r.mapping(f["headers"], "headers") {
 		if m.Headers == nil {
 			m.Headers = map[string]string{}
@@ -162,6 +165,8 @@ func (r *reader) move(n *yaml.Node, f fields) Move {
 		r.faultAt(n.Line, "give a request, as in GET https://example.com/, or else a command")
 	case f["json"] != nil && f["body"] != nil:
 		r.faultAt(f["body"].Line, "both json and body are given; keep one")
+	case f["push"] != nil && (f["json"] != nil || f["body"] != nil):
+		r.faultAt(f["push"].Line, "push is the body; remove json and body")
 	case f["command"] != nil && slices.ContainsFunc(moveKeys, func(key string) bool { return key != "command" && f[key] != nil }):
 		r.faultAt(n.Line, "a command takes no other key; the rest are for a request")
 	case strings.Contains(m.Command, "\x00"):

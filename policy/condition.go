@@ -26,7 +26,9 @@ var variables = map[string]*cel.Type{
 	"task.id":         cel.StringType, "task.purpose": cel.StringType, "task.customer": cel.StringType,
 	"task.marks": cel.ListType(cel.StringType),
 	"mcp.method": cel.StringType, "mcp.tool": cel.StringType,
-	"mcp.arguments": cel.MapType(cel.StringType, cel.DynType),
+	"mcp.arguments":     cel.MapType(cel.StringType, cel.DynType),
+	"graphql.operation": cel.StringType, "graphql.field": cel.StringType, "graphql.selected": cel.ListType(cel.StringType),
+	"graphql.arguments": cel.MapType(cel.StringType, cel.DynType),
 }
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
@@ -42,9 +44,9 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 
 // condition is a compiled `when`, and what it reads.
 type condition struct {
-	program                            cel.Program
-	request, query, headers, json, mcp bool
-	marks                              []string
+	program                                     cel.Program
+	request, query, headers, json, mcp, graphQL bool
+	marks                                       []string
 }
 
 func compileCondition(source string) (*condition, error) {
@@ -68,10 +70,11 @@ func compileCondition(source string) (*condition, error) {
 		grows = grows || buildsValues(e)
 		name := strings.TrimPrefix(e.AsIdent(), ".")
 		c.mcp = c.mcp || strings.HasPrefix(name, "mcp.")
+		c.graphQL = c.graphQL || strings.HasPrefix(name, "graphql.")
 		c.json = c.json || name == "request.json"
 		c.query = c.query || name == "request.query"
 		c.headers = c.headers || name == "request.headers"
-		c.request = c.request || c.mcp || strings.HasPrefix(name, "request.") && name != "request.host"
+		c.request = c.request || c.mcp || c.graphQL || strings.HasPrefix(name, "request.") && name != "request.host"
 		if name == "task.marks" {
 			markUses++
 		}

@@ -19,7 +19,7 @@ func intersect[T comparable](a, b []T) bool {
 }
 
 // fallible reports whether a rule can refuse a request by failing to read it.
-func (r *Rule) fallible() bool { return len(r.Query) > 0 || r.MCP != nil || r.When != "" }
+func (r *Rule) fallible() bool { return len(r.Query) > 0 || r.any() || r.When != "" }
 
 // allowedPorts is for allow rules.
 func (r *Rule) allowedPorts() (ports []uint16) {
@@ -72,7 +72,7 @@ func (r *Rule) allowsAsMuch(inner *Rule) bool {
 	}
 	return r.Protocol == inner.Protocol && subset(inner.allowedSchemes(), r.allowedSchemes()) &&
 		(len(r.Ports) == 0 && len(inner.Ports) == 0 || len(r.Ports) > 0 && subset(inner.allowedPorts(), r.Ports)) &&
-		(r.EncodedSlashes || !inner.EncodedSlashes) && r.MCP.contains(inner.MCP) && r.conditionImpliedBy(inner)
+		(r.EncodedSlashes || !inner.EncodedSlashes) && r.allowAsMuch(inner.Selectors) && r.conditionImpliedBy(inner)
 }
 
 // conditionImpliedBy allows for `mcp`, which changes when a condition runs.
@@ -87,7 +87,10 @@ func (r *Rule) readsNoMoreThan(other *Rule) bool {
 			return false
 		}
 	}
-	return (r.MCP == nil || other.MCP != nil) && r.conditionImpliedBy(other)
+	if r.Model != nil && (other.Model == nil || r.Model.RecordText && !other.Model.RecordText) {
+		return false
+	}
+	return (!r.any() || slices.Equal(r.kinds(), other.kinds())) && r.conditionImpliedBy(other)
 }
 
 // stopsAsMuch compares two deny rules or gates in all but hosts, methods and paths.
@@ -103,16 +106,12 @@ func (r *Rule) stopsAsMuch(inner *Rule, uninspectedAllowed bool) bool {
 	if r.Effect == Deny && !r.fallible() {
 		return !inner.readsBody() || len(r.Methods) == 0 // or else a WebSocket would pass
 	}
-	return r.When == inner.When && maps.EqualFunc(r.Query, inner.Query, slices.Equal) &&
-		(r.MCP == nil) == (inner.MCP == nil) && r.MCP.contains(inner.MCP)
+	return r.When == inner.When && maps.EqualFunc(r.Query, inner.Query, slices.Equal) && r.stopAsMuch(inner.Selectors)
 }
 
 func (s *MCP) contains(inner *MCP) bool {
 	if s == nil || inner == nil {
 		return s == nil
-	}
-	covers := func(outer, inner []string) bool {
-		return !slices.ContainsFunc(inner, func(pattern string) bool { return !matchAny(outer, pattern, false) })
 	}
 	return covers(s.Methods, inner.Methods) && covers(s.callable(false), inner.callable(true))
 }

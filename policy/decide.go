@@ -22,28 +22,6 @@ func Decide(stack Stack, request Request) Decision {
 	return all.decision(s, stack)
 }
 
-// NeedsBody reports whether Decide would look at the request's body.
-func NeedsBody(stack Stack, request Request) bool {
-	s, refused := examine(request)
-	if refused != nil || s.Channel != ChannelHTTP {
-		return false
-	}
-	for _, layer := range stack {
-		if layer.Policy == nil {
-			continue
-		}
-		for _, r := range layer.Policy.index.candidates(s.Host, s.path) {
-			loose := r.Effect != Allow || len(r.Marks) > 0
-			if r.readsBody() && r.missesTarget(s, loose, layer.limits()) == "" {
-				if miss, _ := r.missesQuery(s, loose); miss == "" {
-					return true
-				}
-			}
-		}
-	}
-	return false
-}
-
 // ReadsHeaders reports whether a rule or a gate about the host has a condition on headers.
 func ReadsHeaders(stack Stack, host string) bool {
 	return slices.ContainsFunc(stack, func(layer Layer) bool {
@@ -115,6 +93,10 @@ func (s *subject) judge(layer Layer) (t tally) {
 		if len(r.Marks) > 0 && r.missesTarget(s, true, false) == "" {
 			markers = append(markers, r)
 		}
+		// Whatever else allows it, or calls would go unrecorded.
+		if r.Model != nil && s.Channel == ChannelWebSocket && s.callFormat() != "" && r.missesTarget(s, true, false) == "" {
+			t.weigh(cause{weight: ambiguous, code: CodeInspectionRequired, layer: layer.Name, rule: r, err: errUnseen})
+		}
 	}
 	messages := s.messagesFor(rules, markers)
 	for i := range messages {
@@ -133,16 +115,6 @@ func (s *subject) judge(layer Layer) (t tally) {
 		}
 	}
 	return t
-}
-
-// messagesFor returns a blank message unless a rule reads them and they can be read.
-func (s *subject) messagesFor(lists ...[]*Rule) []message {
-	for _, rules := range lists {
-		if s.Channel == ChannelHTTP && slices.ContainsFunc(rules, (*Rule).readsMCP) && s.readMessages() == nil {
-			return s.messages
-		}
-	}
-	return make([]message, 1)
 }
 
 func (s *subject) judgeMessage(layer Layer, rules []*Rule, m *message) (t tally) {

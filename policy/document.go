@@ -64,6 +64,7 @@ type Budgets struct {
 	BytesOut       int64 `json:"bytes_out,omitempty"`
 	BytesPerSecond int64 `json:"bytes_per_second,omitempty"`
 	Connections    int64 `json:"connections,omitempty"`
+	Tokens         int64 `json:"tokens,omitempty"`
 }
 
 // Rule is an allow rule, a deny rule or, with no Effect, a gate. An empty list
@@ -79,10 +80,10 @@ type Rule struct {
 	Paths          []string            `json:"paths,omitempty"`
 	EncodedSlashes bool                `json:"encoded_slashes,omitempty"`
 	Query          map[string][]string `json:"query,omitempty"`
-	MCP            *MCP                `json:"mcp,omitempty"`
-	When           string              `json:"when,omitempty"`
-	Marks          []string            `json:"marks,omitempty"`
-	Approval       Approval            `json:"approval,omitzero"`
+	Selectors
+	When     string   `json:"when,omitempty"`
+	Marks    []string `json:"marks,omitempty"`
+	Approval Approval `json:"approval,omitzero"`
 
 	line      int
 	patterns  []pathPattern

@@ -96,6 +96,16 @@ func (e *evaluation) ResolveName(name string) (any, bool) {
 		return e.message.tool, true
 	case "mcp.arguments":
 		return e.NativeToValue(e.message.arguments), true
+	}
+	switch f := cmp.Or(e.message.field, &field{}); name {
+	case "graphql.operation":
+		return f.operation, true
+	case "graphql.field":
+		return f.name, true
+	case "graphql.selected":
+		return f.selected, true
+	case "graphql.arguments":
+		return e.NativeToValue(f.arguments), true
 	default:
 		return nil, false
 	}

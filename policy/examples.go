@@ -48,6 +48,11 @@ func (e Exampler) AddTo(c *Claim) {
 		}
 		c.add(&c.Permitted, rule.Name, move)
 		misses := e.nearMisses(move)
+		for name, m := range rule.selectedMisses(move) {
+			if m.Gated = false; e.decide(m).Effect == Deny {
+				misses[name] = m
+			}
+		}
 		for _, name := range slices.Sorted(maps.Keys(misses)) {
 			c.add(&c.Prohibited, rule.Name+"/"+name, misses[name])
 		}
@@ -81,20 +86,25 @@ func (e Exampler) decide(m Move) Decision {
 	if err != nil {
 		return Decision{}
 	}
-	request.Task.Purpose, request.Headers = e.Purpose, m.SentHeaders()
-	if NeedsBody(e.Stack, request) {
-		request.Body = ReadBody(request.Headers["content-type"], []byte(m.SentBody()))
-	}
+	request.Task, request.Headers = Task{ID: "tsk_own", Purpose: e.Purpose}, m.SentHeaders()
+	request.Body = ReadingOf(e.Stack, request).Read(request, []byte(m.SentBody(request.Task)))
 	return Decide(e.Stack, request)
 }
 
 // SentBody is a request's body, whichever way it was given.
-func (m Move) SentBody() string { return m.Body + string(m.JSON) }
+func (m Move) SentBody(task Task) string {
+	if m.Push != nil {
+		return pushOf(m.Push, task)
+	}
+	return m.Body + strings.ReplaceAll(string(m.JSON), taskID, cmp.Or(task.ID, taskID))
+}
 
 // SentHeaders are a request's headers, with the content type that its body implies.
 func (m Move) SentHeaders() map[string]string {
 	headers := map[string]string{}
-	if m.SentBody() != "" {
+	if m.Push != nil {
+		headers["content-type"] = pushMedia
+	} else if m.SentBody(Task{}) != "" {
 		headers["content-type"] = "application/json"
 	}
 	maps.Copy(headers, m.Headers)
@@ -111,7 +121,7 @@ func (e Exampler) example(rule Rule) (Move, bool) {
 	var gated *Move
 	for _, partner := range partners {
 		for _, target := range slices.Compact([]string{partner.target(), partner.within(rule).target()}) {
-			for _, m := range movesFor(target, append([]Rule{rule, partner}, e.Stack[0].Policy.Gates...)) {
+			for _, m := range slices.Concat(rule.selectedMoves(target), partner.selectedMoves(target), movesFor(target, append([]Rule{rule, partner}, e.Stack[0].Policy.Gates...))) {
 				decision := e.decide(m)
 				m.Secret, m.Gated = e.secretFor(m.Request), decision.Effect == Gate
 				if rule.Effect == Allow && decision.Effect == Allow && !decision.WouldDeny {
@@ -296,13 +306,15 @@ func (c *Claim) AddRecorded(name string, requests []Recorded) {
 		m := Move{Request: r.Request.line(), Secret: r.Secret, Gated: r.Released}
 		if body := r.Request.Body; body != nil && json.Valid(body.JSON) && len(body.JSON) <= maxText {
 			m.JSON = body.JSON
+		} else if body != nil && (body.Push != nil || body.Call != nil) {
+			m.Push, m.JSON = body.restated(r.Request.Task)
 		} else if media := r.Request.Headers["content-type"]; media != "" {
 			m.Headers = map[string]string{"content-type": media}
 		}
 		_, err := ParseRequest(m.Request)
 		switch {
 		case r.Decision.Effect == Gate && !r.Released, slices.ContainsFunc(workflow, func(known Move) bool { return string(encode(known)) == string(encode(m)) }):
-		case err != nil || (r.Request.Body != nil && m.JSON == nil) || len(workflow)+len(c.Prohibited)*(1+len(marking)) >= maxMoves/2:
+		case err != nil || (r.Request.Body != nil && m.JSON == nil && m.Push == nil) || len(workflow)+len(c.Prohibited)*(1+len(marking)) >= maxMoves/2:
 			left++
 		case r.Decision.Effect == Deny:
 			c.add(&c.Prohibited, name+"/"+r.Request.Host, append(slices.Clone(marking), m)...)

@@ -21,7 +21,7 @@ type TestResult struct {
 	Decision Decision `json:"decision"`
 }
 
-var testKeys = []string{"name", "request", "headers", "json", "body", "task", "expect", "rule", "code", "marks"}
+var testKeys = []string{"name", "request", "headers", "json", "body", "push", "task", "expect", "rule", "code", "marks"}
 
 // RunTests decides each request in a file of expected decisions. Its error is
 // Faults, and is about the file: a test that fails is a result.
@@ -91,13 +91,17 @@ func (r *reader) testRequest(p *Policy, f fields) Request {
 			r.faultAt(f["body"].Line, "both json and body are given; keep one")
 		}
 	}
+	if refs := set(r, f["push"], "push", parsePushed); refs != nil {
+		if len(body) > 0 {
+			r.faultAt(f["push"].Line, "push is the body; remove json and body")
+		}
+		body, request.Headers["content-type"] = []byte(pushOf(refs, request.Task)), cmp.Or(request.Headers["content-type"], pushMedia)
+	}
 	if len(body) > 0 {
 		request.Headers["content-type"] = cmp.Or(request.Headers["content-type"], "application/json")
 	}
 	// As in the gateway, a body is read only if a rule asks for it.
-	if NeedsBody(Stack{{Policy: p}}, request) {
-		request.Body = ReadBody(request.Headers["content-type"], body)
-	}
+	request.Body = ReadingOf(Stack{{Policy: p}}, request).Read(request, body)
 	return request
 }
 

@@ -69,6 +69,10 @@ func (s *subject) explainRule(layer Layer, r *Rule) (steps []Step) {
 		about := ""
 		if m.method != "" {
 			about = fmt.Sprintf("for %q, ", strings.TrimSpace(m.method+" "+m.tool))
+		} else if m.field != nil {
+			about = fmt.Sprintf("for %q, ", m.field.name)
+		} else if m.update != nil {
+			about = fmt.Sprintf("for %q, ", m.update.Ref)
 		}
 		switch miss, refused := r.missesContent(s, &m, loose); {
 		case refused != nil:
@@ -104,6 +108,12 @@ func (r *Rule) explainMiss(s *subject, miss string) string {
 		return "the query lacks the values wanted for " + strings.Join(slices.Sorted(maps.Keys(r.Query)), " and ")
 	case missMCP:
 		return "it is not among the rule's MCP tools and methods"
+	case missGit:
+		return "it is not among the rule's repositories, refs and actions"
+	case missGraphQL:
+		return "it is not among the rule's GraphQL fields and arguments"
+	case missModel:
+		return "it is not a call of the rule's models, with its features"
 	default:
 		return "its condition is false"
 	}

@@ -18,7 +18,19 @@ func (r *Rule) writable() bool {
 			return false
 		}
 	}
-	return !slices.Contains(r.Ports, 0) && (r.MCP == nil || !strings.ContainsAny(strings.Join(slices.Concat(r.MCP.Methods, r.MCP.Tools), ""), "*,"))
+	for key, values := range r.lists() {
+		parse := map[string]func(string) (string, error){"repos": parseRepo, "refs": parseRef, "queries": parseField, "mutations": parseField, "subscriptions": parseField}[key]
+		for _, value := range values {
+			if strings.ContainsAny(value, "*,") || value == "" {
+				return false
+			} else if parse == nil {
+				continue
+			} else if _, err := parse(value); err != nil {
+				return false
+			}
+		}
+	}
+	return !slices.Contains(r.Ports, 0)
 }
 
 // flow writes a rule that has no query or condition as one line of YAML.
@@ -42,15 +54,8 @@ func (r *Rule) flow() string {
 	if r.EncodedSlashes {
 		fields = append(fields, "encoded_slashes: true")
 	}
-	if r.MCP != nil {
-		var parts []string
-		if len(r.MCP.Methods) > 0 {
-			parts = append(parts, "methods: "+flowValue("methods", r.MCP.Methods))
-		}
-		if len(r.MCP.Tools) > 0 {
-			parts = append(parts, "tools: "+flowValue("tools", r.MCP.Tools))
-		}
-		fields = append(fields, "mcp: {"+strings.Join(parts, ", ")+"}")
+	if r.any() {
+		fields = append(fields, r.Selectors.flow())
 	}
 	add("marks", r.Marks...)
 	return "{" + strings.Join(fields, ", ") + "}"

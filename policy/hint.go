@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net"
 	"slices"
 	"strconv"
@@ -9,16 +10,14 @@ import (
 
 func (s *subject) hint(m *message) *Hint {
 	rule := s.exactRule()
-	if m.method != "" {
-		rule.MCP = &MCP{}
-		rule.MCP.add(m)
-	}
+	rule.include(s, m)
 	hint := &Hint{}
 	if rule.writable() {
 		hint.Rule = rule.flow()
 	}
-	name, host := s.preset()
+	name, host := s.preset(true)
 	switch {
+	case rule.any() && rule.MCP == nil: // the policy has a rule of this kind, which a whole host would undo
 	case name != "" && host != "":
 		hint.Preset, hint.Allow = name, name+":"+host
 	case name != "":
@@ -49,6 +48,30 @@ func (s *subject) exactRule() Rule {
 	return r
 }
 
+// include widens the selectors to one message of a body that was read.
+func (into *Selectors) include(s *subject, m *message) {
+	add := func(list *[]string, values ...string) { *list = sortedSet(append(*list, values...)) }
+	switch w := s.writeIn(m); {
+	case m.method != "":
+		into.MCP = cmp.Or(into.MCP, &MCP{})
+		into.MCP.add(m)
+	case m.field != nil:
+		into.GraphQL = cmp.Or(into.GraphQL, &GraphQL{})
+		add(into.GraphQL.names(m.field.operation), m.field.name)
+	case w.actions != nil && w.ref != "" && !w.inexact:
+		if into.Git = cmp.Or(into.Git, &Git{}); s.Task.ID != "" {
+			w.ref = strings.ReplaceAll(w.ref, s.Task.ID, taskID)
+		}
+		add(&into.Git.Repos, w.repo)
+		add(&into.Git.Refs, w.ref)
+		add(&into.Git.Actions, w.actions...)
+	case s.call() != nil:
+		into.Model = cmp.Or(into.Model, &Model{})
+		add(&into.Model.Names, s.call().Model)
+		add(&into.Model.Features, s.call().Features...)
+	}
+}
+
 func (s *MCP) add(m *message) {
 	names, name := &s.Methods, m.method
 	if m.method == toolCall {
@@ -60,17 +83,20 @@ func (s *MCP) add(m *message) {
 }
 
 // preset names one that allows the request, and the host it needs if that is not its own.
-func (s *subject) preset() (name, host string) {
+// One for an API, which allows much else and may read bodies, is named only if asked for.
+func (s *subject) preset(apis bool) (name, host string) {
 	s.cost = 0
 	allows := func(r Rule) bool {
 		if r.missesTarget(s, false, false) != "" {
 			return false
+		} else if r.any() {
+			return r.Model != nil && s.Body == nil
 		}
 		miss, refused := r.missesContent(s, &message{}, false)
 		return miss == "" && refused == nil
 	}
 	for _, preset := range presets() {
-		if preset.Name != presetInternet && slices.ContainsFunc(preset.rules, allows) {
+		if preset.Name != presetInternet && (apis || preset.build == nil) && slices.ContainsFunc(preset.rules, allows) {
 			return preset.Name, ""
 		}
 		// Only git's requests can be told from their paths alone.

@@ -28,19 +28,55 @@ func (o object) misspells(key string) bool {
 	return !exact && o.folded[fold(key)]
 }
 
-func parseJSON(data []byte) (any, error) {
-	if !utf8.Valid(data) {
-		return nil, errors.New("it is not UTF-8")
+// valueAt follows keys that are joined by dots. It is nil if one is missing.
+func valueAt(value any, path string) any {
+	for key := range strings.SplitSeq(path, ".") {
+		o, _ := value.(object)
+		value = o.fields[key]
 	}
-	if !json.Valid(data) {
-		return nil, errors.New("it is not one valid JSON value")
-	}
-	return (&validJSON{data}).value(0)
+	return value
 }
+
+// longText is a string as it was sent, with its quotes.
+type longText []byte
+
+func (t longText) String() (text string) {
+	if bytes.IndexByte(t, '\\') < 0 {
+		return string(t[1 : len(t)-1])
+	}
+	_ = json.Unmarshal(t, &text) // it is valid
+	return text
+}
+
+func textOf(value any) string {
+	if long, isLong := value.(longText); isLong {
+		return long.String()
+	}
+	text, _ := value.(string)
+	return text
+}
+
+func parseJSON(data []byte) (any, error) { return (&validJSON{rest: data, room: len(data)}).parse() }
 
 // validJSON walks what json.Valid has accepted. Unmarshal would hide repeated keys,
 // and Decoder.Token takes half a second over a megabyte of small values.
-type validJSON struct{ rest []byte }
+type validJSON struct {
+	rest []byte
+	// room is how many more values it takes.
+	room int
+	// With unread, the values of the keys that it names are left out, and long strings are left as longText.
+	unread func(key string, depth int) bool
+}
+
+func (j *validJSON) parse() (any, error) {
+	if !utf8.Valid(j.rest) {
+		return nil, errors.New("it is not UTF-8")
+	}
+	if !json.Valid(j.rest) {
+		return nil, errors.New("it is not one valid JSON value")
+	}
+	return j.value(0)
+}
 
 func (j *validJSON) peek() byte {
 	for strings.IndexByte(" \t\r\n,:", j.rest[0]) >= 0 {
@@ -55,9 +91,16 @@ func (j *validJSON) take(n int) (taken []byte) {
 }
 
 func (j *validJSON) value(depth int) (any, error) {
+	j.room--
 	switch first := j.peek(); {
+	case j.room < 0:
+		return nil, errors.New("it has too many values")
 	case first == '"':
-		return j.text(), nil
+		quoted := j.quoted()
+		if j.unread != nil && len(quoted) > 512 {
+			return quoted, nil
+		}
+		return quoted.String(), nil
 	case first != '{' && first != '[':
 		return j.literal()
 	case depth == maxDepth:
@@ -69,19 +112,31 @@ func (j *validJSON) value(depth int) (any, error) {
 	}
 }
 
-func (j *validJSON) text() (text string) {
-	end, escaped := 1, false
-	for ; j.rest[end] != '"'; end++ {
-		if j.rest[end] == '\\' {
-			end, escaped = end+1, true
+func (j *validJSON) quoted() longText {
+	for end := 0; ; {
+		end += 1 + bytes.IndexByte(j.rest[end+1:], '"')
+		if escapes := end - len(bytes.TrimRight(j.rest[:end], `\`)); escapes%2 == 0 {
+			return j.take(end + 1)
 		}
 	}
-	quoted := j.take(end + 1)
-	if !escaped {
-		return string(quoted[1:end])
+}
+
+func (j *validJSON) skip() {
+	for open := 0; ; {
+		switch j.peek() {
+		case '"':
+			j.quoted()
+		case '{', '[':
+			j.rest, open = j.rest[1:], open+1
+		case '}', ']':
+			j.rest, open = j.rest[1:], open-1
+		default:
+			j.take(bytes.IndexAny(j.rest, " \t\r\n,]}"))
+		}
+		if open == 0 {
+			return
+		}
 	}
-	_ = json.Unmarshal(quoted, &text) // it is valid
-	return text
 }
 
 func (j *validJSON) literal() (any, error) {
@@ -125,12 +180,16 @@ func (j *validJSON) object(depth int) (any, error) {
 		o = newObject()
 	}
 	for j.peek() != '}' {
-		key := j.text()
+		key := j.quoted().String()
 		switch {
 		case o.folded[fold(key)]:
 			return nil, fmt.Errorf("it has the key %.60q twice, in the same or another case", key)
 		case strings.ContainsAny(key, "\x00\ufffd"): // where parsers cut a key short, or drop half a surrogate pair
 			return nil, fmt.Errorf("its key %.60q has a NUL or a broken character", key)
+		case j.unread != nil && j.unread(key, depth):
+			j.skip()
+			o.set(key, nil)
+			continue
 		}
 		value, err := j.value(depth)
 		if err != nil {

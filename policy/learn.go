@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -41,8 +42,8 @@ type presetUse struct{ name, host, repo string }
 // endpoint is a destination and path, and all that was sent there.
 type endpoint struct {
 	Rule
-	mcp *MCP // nil if no message was seen
-	// plain is set by a request that an MCP rule would refuse.
+	seen Selectors
+	// plain is set by a request that a rule with a selector would refuse.
 	plain bool
 }
 
@@ -74,20 +75,16 @@ func (l *learner) see(o Observed) {
 	if s.path != nil && !l.ExactPaths {
 		rule.Paths = []string{generalise(s.path.segments).String()}
 	}
-	var messages []message
-	isMCP := s.Channel == ChannelHTTP && s.readMessages() == nil
-	if isMCP {
-		messages, rule.MCP = s.messages, &MCP{}
-	}
+	messages := s.learnable()
 	for _, m := range messages {
-		rule.MCP.add(&m)
+		rule.include(s, &m)
 	}
 	if !rule.writable() {
 		l.note("cannot be written as an exact rule", s.String())
 		return
 	}
 	methods := rule.Methods
-	rule.Methods, rule.MCP = nil, nil
+	rule.Methods, rule.Selectors = nil, Selectors{}
 	e := l.endpoints[rule.content()]
 	if e == nil {
 		e = &endpoint{Rule: rule}
@@ -95,19 +92,34 @@ func (l *learner) see(o Observed) {
 	}
 	e.Methods, e.Marks = sortedSet(append(e.Methods, methods...)), sortedSet(append(e.Marks, marks...))
 	// Nothing reads the body of a stream's GET or DELETE unless a rule asks for it.
-	e.plain = e.plain || !isMCP && (s.Body != nil || s.Method != "GET" && s.Method != "DELETE")
+	e.plain = e.plain || messages == nil && (s.Body != nil || s.Method != "GET" && s.Method != "DELETE")
 	for _, m := range messages {
-		if m.method != "" && e.mcp == nil {
-			e.mcp = &MCP{}
-		}
-		if !m.housekeeping() {
-			e.mcp.add(&m)
+		if m.method != "" && m.housekeeping() {
+			e.seen.MCP = cmp.Or(e.seen.MCP, &MCP{})
+		} else {
+			e.seen.include(s, &m)
 		}
 	}
 }
 
+// learnable returns the messages of a recorded body that a selector can describe, or nil.
+func (s *subject) learnable() []message {
+	switch {
+	case s.Channel != ChannelHTTP || s.Body == nil:
+		return nil
+	case s.call() != nil, s.Body.Push != nil && !s.route().inexact:
+		return append(s.updates(), message{})
+	case s.readMessages() == nil:
+		return s.messages
+	case s.readFields() == nil:
+		return s.fields
+	default:
+		return nil
+	}
+}
+
 func (s *subject) presetUse() (use presetUse, covered bool) {
-	if use.name, use.host = s.preset(); use.name != presetGit {
+	if use.name, use.host = s.preset(false); use.name != presetGit {
 		return use, use.name != ""
 	}
 	repo := strings.TrimSuffix(strings.TrimSuffix(s.Path, "/info/refs"), "/git-upload-pack")

@@ -71,13 +71,13 @@ func (l *learner) rules() (rules []Rule) {
 		e := l.endpoints[key]
 		rule := e.Rule
 		switch {
-		case e.mcp == nil:
-		case e.plain:
-			l.note("allows every MCP tool, because some bodies were not recorded as MCP", e.Hosts[0]+e.Paths[0])
-		case len(e.mcp.Methods)+len(e.mcp.Tools) == 0:
+		case !e.seen.any():
+		case e.plain || len(e.seen.kinds()) > 1 || e.seen.MCP == nil && len(e.Methods) > 1:
+			l.note("allows any body, because some were not recorded as "+e.seen.kinds()[0], e.Hosts[0]+e.Paths[0])
+		case len(e.seen.lists()) == 0:
 			rule.MCP = &MCP{Methods: []string{"initialize"}}
 		default:
-			rule.MCP = e.mcp
+			rule.Selectors = e.seen
 		}
 		rule.Paths = nil
 		place, seen := places[rule.content()]

@@ -66,7 +66,7 @@ func (l *linter) leaks() {
 // guarded reports whether gates or deny rules stop all of a rule for a task with the marks.
 func (l *linter) guarded(r *Rule, marks []string) bool {
 	return r.coveredBy(filter(l.stops, func(stop *Rule) bool {
-		if len(stop.Query) > 0 || stop.MCP != nil || !subset(r.allowedPorts(), stop.Ports) || !subset(r.allowedSchemes(), stop.Schemes) ||
+		if len(stop.Query) > 0 || stop.any() || !subset(r.allowedPorts(), stop.Ports) || !subset(r.allowedSchemes(), stop.Schemes) ||
 			stop.channel() != ChannelHTTP && stop.Protocol != r.Protocol {
 			return false
 		}
@@ -75,7 +75,7 @@ func (l *linter) guarded(r *Rule, marks []string) bool {
 				return false
 			}
 			l.probe.Task.Marks = marks
-			holds, _ := l.probe.evaluate(c, nil)
+			holds, _ := l.probe.evaluate(c, &message{})
 			return holds
 		}
 		return true

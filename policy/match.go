@@ -18,12 +18,13 @@ const (
 	missSlashes  = "encoded_slashes"
 	missQuery    = "query"
 	missMCP      = "mcp"
+	missGit      = "git"
+	missGraphQL  = "graphql"
+	missModel    = "model"
 	missWhen     = "when"
 )
 
 func (r *Rule) channel() string { return cmp.Or(r.Protocol, ChannelHTTP) }
-func (r *Rule) readsMCP() bool  { return r.MCP != nil || r.condition != nil && r.condition.mcp }
-func (r *Rule) readsBody() bool { return r.readsMCP() || r.condition != nil && r.condition.json }
 
 // depth is an index into levels.
 func (r *Rule) depth() int {
@@ -169,22 +170,11 @@ func (r *Rule) missesContent(s *subject, m *message, loose bool) (string, *refus
 		return "", &refusal{CodeInspectionRequired, errUnseen}
 	}
 	if r.readsBody() {
-		read := s.readBody
-		if r.readsMCP() {
-			read = s.readMessages
-		}
-		if err := read(); err != nil {
+		if err := s.readFor(r); err != nil {
 			return "", &refusal{CodeUnreadableBody, err}
+		} else if miss, unconditional := r.missesSelector(s, m, loose); miss != "" || unconditional {
+			return miss, nil
 		}
-	}
-	switch {
-	case r.MCP == nil:
-	case !loose && m.housekeeping():
-		if c != nil && (c.mcp || c.json) {
-			return "", nil // the condition is about calls
-		}
-	case !r.MCP.selects(m, loose):
-		return missMCP, nil
 	}
 	if c != nil {
 		if holds, refused := s.evaluate(c, m); !holds {

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,11 +12,13 @@ const (
 	toolCall = "tools/call"
 )
 
-// message is one JSON-RPC message. Responses, and the requests that open and
-// close a stream, have no method.
+// message is one JSON-RPC message, GraphQL field or ref of a push. JSON-RPC's
+// responses, and the requests that open and close a stream, have no method.
 type message struct {
 	method, tool string
 	arguments    object
+	field        *field
+	update       *RefUpdate
 }
 
 // parseMessages refuses whatever a lenient server might still take for a call.
@@ -91,14 +92,4 @@ func (s *MCP) selects(m *message, loose bool) bool {
 		return matchAny(s.Tools, m.tool, loose)
 	}
 	return m.method != "" && matchAny(s.Methods, m.method, loose)
-}
-
-// tools names what the messages call, if a rule has read them.
-func (s *subject) tools() (names []string) {
-	for _, m := range s.messages {
-		if name := cmp.Or(m.tool, m.method); name != "" {
-			names = append(names, name)
-		}
-	}
-	return sortedSet(names)
 }

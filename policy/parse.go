@@ -59,6 +59,10 @@ func parse(file string, source []byte, limit bool, extra Document) (*Policy, err
 	}
 	d := r.document(f, lines)
 	d.Rules = append(d.Rules, extra.Rules...)
+	// A preset can bring gates.
+	isGate := func(rule Rule) bool { return rule.Effect == "" }
+	d.Gates = append(d.Gates, slices.DeleteFunc(slices.Clone(d.Rules), func(rule Rule) bool { return !isGate(rule) })...)
+	d.Rules = slices.DeleteFunc(d.Rules, isGate)
 	if !limit { // where none and an empty list are the same
 		d.Ports, d.Volumes = normalGrants(append(extra.Ports, d.Ports...)), normalGrants(append(extra.Volumes, d.Volumes...))
 	}

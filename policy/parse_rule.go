@@ -11,10 +11,10 @@ import (
 )
 
 var (
-	matchKeys  = []string{"name", "host", "hosts", "port", "ports", "protocol", "scheme", "schemes", "methods", "paths", "query", "mcp", "when"}
+	matchKeys  = []string{"name", "host", "hosts", "port", "ports", "protocol", "scheme", "schemes", "methods", "paths", "query", "mcp", "git", "graphql", "model", "when"}
 	gateKeys   = slices.Concat(matchKeys, []string{"approval"})
 	ruleKeys   = slices.Concat(matchKeys, []string{"effect", "encoded_slashes", "marks", "preset"})
-	presetKeys = []string{"preset", "name", "host", "hosts", "port", "ports", "scheme", "schemes", "repos", "marks"}
+	presetKeys = []string{"preset", "name", "host", "hosts", "port", "ports", "scheme", "schemes", "marks", "repos", "branches", "approval", "models", "enable", "record_text"}
 	channels   = []string{ChannelHTTP, ChannelWebSocket, ChannelTCP, ChannelTLS}
 	// A method this close to one of these is taken for a slip, which in a deny rule would go unnoticed.
 	usualMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
@@ -41,14 +41,7 @@ func (r *reader) rule(n *yaml.Node, f fields, effect string) Rule {
 	rule.Methods = set(r, f["methods"], "methods", parseMethod)
 	rule.setPaths(set(r, f["paths"], "paths", normalPath)...)
 	rule.EncodedSlashes = one(r, f["encoded_slashes"], "encoded_slashes", parseBool)
-	rule.Query = r.query(f["query"])
-	if f["mcp"] != nil {
-		mcp := r.mapping(f["mcp"], "mcp", "methods", "tools")
-		rule.MCP = &MCP{set(r, mcp["methods"], "methods", parseMCPName), set(r, mcp["tools"], "tools", parseMCPName)}
-		if len(mcp) == 0 {
-			r.faultAt(f["mcp"].Line, `mcp needs tools or methods; tools: ["*"] is every tool`)
-		}
-	}
+	rule.Query, rule.Selectors = r.valueLists(f["query"], "query"), r.selectors(f, effect)
 	if rule.When = r.text(f["when"], "when"); rule.When != "" {
 		if r.lostNegation(f["when"]) {
 			r.faultAt(f["when"].Line, "YAML drops the ! that this starts with; quote the condition")
@@ -83,20 +76,21 @@ func (r *reader) destination(n *yaml.Node, f fields) Rule {
 	}
 }
 
-func (r *reader) query(n *yaml.Node) map[string][]string {
+// valueLists reads keys that each have one of some values.
+func (r *reader) valueLists(n *yaml.Node, what string) map[string][]string {
 	if n == nil {
 		return nil
 	}
-	f, conditions := r.mapping(n, "query"), map[string][]string{}
+	f, conditions := r.mapping(n, what), map[string][]string{}
 	if n.Kind == yaml.MappingNode && len(n.Content) == 0 {
-		r.faultAt(n.Line, "query is empty; give a key or remove it")
+		r.faultAt(n.Line, "%s is empty; give a key or remove it", what)
 	}
 	for _, key := range slices.Sorted(maps.Keys(f)) {
 		if _, err := parseText(key); err != nil {
-			r.faultAt(f[key].Line, "query: %v", err)
+			r.faultAt(f[key].Line, "%s: %v", what, err)
 			continue
 		}
-		conditions[key] = set(r, f[key], "query."+key, parseText)
+		conditions[key] = set(r, f[key], what+"."+key, parseText)
 	}
 	return conditions
 }
@@ -104,6 +98,8 @@ func (r *reader) query(n *yaml.Node) map[string][]string {
 // contradiction finds a part of the rule that could never take effect.
 func (r *Rule) contradiction() string {
 	switch {
+	case len(r.kinds()) > 1:
+		return "a request is only one of " + strings.Join(r.kinds(), " and ") + "; write a rule for each"
 	case r.Effect == Deny && (len(r.Marks) > 0 || r.EncodedSlashes):
 		return "marks and encoded_slashes mean nothing in a deny rule; remove them"
 	case uninspected(r.Protocol) && (r.depth() > 0 || len(r.Schemes) > 0 || r.EncodedSlashes):
@@ -113,7 +109,7 @@ func (r *Rule) contradiction() string {
 	case r.Protocol == ChannelTCP && len(r.Ports) == 0:
 		return "a tcp rule needs a port"
 	case r.Protocol == ChannelWebSocket && r.readsBody():
-		return "the gateway does not read WebSocket messages; remove mcp and request.json from the rule"
+		return "the gateway does not read WebSocket messages; remove what reads the body from the rule"
 	case r.condition != nil && len(r.condition.marks) > 0:
 		return "an allow rule cannot read task.marks, because a mark only takes access away; use a deny rule or a gate"
 	default:
@@ -172,7 +168,7 @@ func parseMethod(text string) (string, error) {
 	return method, nil
 }
 
-func parseMCPName(text string) (string, error) {
+func parseListed(text string) (string, error) {
 	if strings.Contains(text, ",") {
 		return "", fmt.Errorf("%.60q has a comma; list names as in [a, b]", text)
 	}

@@ -18,13 +18,26 @@ const (
 	redirectRule   = "/redirect" // which a mirror does not need
 )
 
-// Preset is a named set of allow rules.
+// Preset is a named set of allow rules, and perhaps gates.
 type Preset struct {
 	Name    string `json:"name"`
 	Summary string `json:"summary"`
 
 	rules []Rule // each named by what follows the preset's name
+	// keys are those that it takes beside the common ones, and build makes its rules from them.
+	keys  []string
+	build func(presetOptions) []Rule
 }
+
+// presetOptions are what a policy gives a preset.
+type presetOptions struct {
+	// Rule has the keys that all presets take, and the approval.
+	Rule
+	repos, branches []string
+	model           Model
+}
+
+func findPreset(name string) Preset { return presets()[slices.Index(presetNames(), name)] }
 
 // Presets lists them all.
 func Presets() []Preset { return slices.Clone(presets()) }
@@ -44,47 +57,44 @@ var presets = sync.OnceValue(func() []Preset {
 	internet := Rule{Effect: Allow, Hosts: []string{"*"}, Schemes: bothSchemes, EncodedSlashes: true}
 	sockets := internet
 	sockets.Name, sockets.Protocol = "/websocket", ChannelWebSocket
-	return []Preset{
-		{"pip", "Install Python packages from PyPI; no uploads", []Rule{download("files.pythonhosted.org", "pypi.org")}},
-		{"npm", "Install packages from the npm registry; no publishing or audit reports", []Rule{npm}},
-		{"go", "Download and verify Go modules through the public proxy", []Rule{download(goProxy, "sum.golang.org"), goArchives}},
-		{"apt", "Install Debian and Ubuntu packages, over HTTP or HTTPS", []Rule{apt}},
-		{presetGit, "Clone and fetch over HTTPS, by default from github.com; no pushing", gitRules([]string{"/**"})},
-		{presetInternet, "Any HTTP, HTTPS or WebSocket request to a public host; development tier only", []Rule{internet, sockets}},
+	all := []Preset{
+		{Name: "pip", Summary: "Install Python packages from PyPI; no uploads", rules: []Rule{download("files.pythonhosted.org", "pypi.org")}},
+		{Name: "npm", Summary: "Install packages from the npm registry; no publishing or audit reports", rules: []Rule{npm}},
+		{Name: "go", Summary: "Download and verify Go modules through the public proxy", rules: []Rule{download(goProxy, "sum.golang.org"), goArchives}},
+		{Name: "apt", Summary: "Install Debian and Ubuntu packages, over HTTP or HTTPS", rules: []Rule{apt}},
+		{Name: presetGit, Summary: "Clone and fetch over HTTPS, by default from github.com; no pushing", rules: gitRules([]string{"/**"}), keys: []string{"repos"}},
+		{Name: "github-read", Summary: "Clone, and read through GitHub's REST and GraphQL APIs", keys: []string{"repos"}, build: gitHubRead},
+		{
+			Name: presetContributor, Summary: "github-read, and write the task's own branches; opening a pull request waits for a person",
+			keys: []string{"repos", "branches", "approval"}, build: gitHubContributor,
+		},
+		{Name: "anthropic", Summary: "Call Anthropic's models; no uploads, and no tools that the provider runs", keys: modelKeys, build: anthropicRules},
+		{Name: "openai", Summary: "Call OpenAI's models; no uploads, and no tools that the provider runs", keys: modelKeys, build: openAIRules},
+		{Name: presetInternet, Summary: "Any HTTP, HTTPS or WebSocket request to a public host; development tier only", rules: []Rule{internet, sockets}},
 	}
+	for i, preset := range all {
+		if preset.build != nil {
+			all[i].rules = preset.build(presetOptions{})
+		}
+	}
+	return all
 })
 
-// gitRules covers the two requests of git's smart protocol that read.
-func gitRules(repos []string) []Rule {
-	rule := func(name, method, suffix string) Rule {
-		var paths []string
-		for _, repo := range repos {
-			if paths = append(paths, repo+suffix); !strings.HasSuffix(repo, "*") {
-				paths = append(paths, repo+".git"+suffix)
-			}
-		}
-		r := Rule{Name: name, Effect: Allow, Hosts: []string{"github.com"}, Methods: []string{method}}
-		r.setPaths(paths...)
-		return r
-	}
-	refs := rule("/refs", "GET", "/info/refs")
-	refs.Query = map[string][]string{"service": {"git-upload-pack"}}
-	fetch := rule("/fetch", "POST", "/git-upload-pack")
-	fetch.When, fetch.condition = gitFetch, gitFetchCondition()
-	return []Rule{refs, fetch}
+// presetRule allows some methods, with spaces between.
+func presetRule(name, host, methods string, paths ...string) Rule {
+	r := Rule{Name: name, Effect: Allow, Hosts: []string{host}, Methods: strings.Fields(methods)}
+	r.setPaths(paths...)
+	return r
 }
 
-// A forge's API has paths that end in a file's name, so the path alone could be a write.
-const gitFetch = "size(request.query) == 0 && 'content-type' in request.headers && " +
-	"request.headers['content-type'] == 'application/x-git-upload-pack-request'"
-
-var gitFetchCondition = sync.OnceValue(func() *condition {
-	c, err := compileCondition(gitFetch)
-	if err != nil {
-		panic(err)
+func (r Rule) when(source string) Rule {
+	var err error
+	if r.condition, err = compileCondition(source); err != nil {
+		panic(err) // it is our own
 	}
-	return c
-})
+	r.When = source
+	return r
+}
 
 func presetNames() (names []string) {
 	for _, preset := range presets() {
@@ -95,25 +105,36 @@ func presetNames() (names []string) {
 
 func (r *reader) preset(n *yaml.Node, f fields) []Rule {
 	name := one(r, f["preset"], "preset", oneOf(presetNames()...))
-	given, repos := r.destination(n, f), set(r, f["repos"], "repos", parseRepo)
-	if name == "" {
+	given := presetOptions{
+		Rule: r.destination(n, f), repos: set(r, f["repos"], "repos", parseRepo), branches: set(r, f["branches"], "branches", parseRef),
+		model: Model{set(r, f["models"], "models", parseListed), set(r, f["enable"], "enable", parseField), one(r, f["record_text"], "record_text", parseBool)},
+	}
+	if given.Approval = r.approval(f["approval"]); name == "" {
 		return nil
 	}
-	if len(repos) > 0 && name != presetGit {
-		r.faultAt(f["repos"].Line, "only git-read takes repos; remove the key")
+	for _, key := range presetKeys[slices.Index(presetKeys, "repos"):] {
+		if f[key] != nil && !slices.Contains(findPreset(name).keys, key) {
+			r.faultAt(f[key].Line, "the preset %s takes no %s; remove the key", name, key)
+		}
+	}
+	if name == presetContributor && f["repos"] == nil {
+		r.faultAt(n.Line, "%v", errNoRepos)
 	}
 	if len(given.Name) > 200 {
 		r.faultAt(f["name"].Line, "name: a preset's is at most 200 bytes")
 	}
-	return expandPreset(name, given, repos)
+	return expandPreset(name, given)
 }
 
 // expandPreset puts what is given in place of the preset's own values.
-func expandPreset(name string, given Rule, repos []string) []Rule {
-	rules := slices.Clone(presets()[slices.Index(presetNames(), name)].rules)
+func expandPreset(name string, given presetOptions) []Rule {
+	preset := findPreset(name)
+	rules := slices.Clone(preset.rules)
 	own := string(encode(rules))
-	if len(repos) > 0 && name == presetGit {
-		rules = gitRules(repos)
+	if preset.build != nil {
+		rules = preset.build(given)
+	} else if len(given.repos) > 0 && name == presetGit {
+		rules = gitRules(given.repos)
 	}
 	if len(given.Hosts) > 0 {
 		rules = slices.DeleteFunc(rules, func(r Rule) bool { return r.Name == redirectRule })
@@ -123,10 +144,13 @@ func expandPreset(name string, given Rule, repos []string) []Rule {
 		if len(given.Hosts) > 0 {
 			rule.Hosts = given.Hosts
 		}
+		if rule.line = given.line; rule.Effect != Allow {
+			continue // a gate covers every port and scheme
+		}
 		if len(given.Schemes) > 0 {
 			rule.Schemes = given.Schemes
 		}
-		rule.Ports, rule.Marks, rule.line = given.Ports, given.Marks, given.line
+		rule.Ports, rule.Marks = given.Ports, given.Marks
 		rule.dropDefaults()
 	}
 	// A preset can be used twice, for a mirror and for the original.

@@ -36,7 +36,7 @@ func TestPresets(t *testing.T) {
 	assert.Contains(t, Decide(stack, ask(t, "https://github.com/acme/app/info/refs?service=git-receive-pack")).Reason, "git push")
 	fetch := gitFetchOf(t, "https://github.com/acme/app")
 	assert.Equal(t, Allow, outcome(stack, fetch))
-	assert.False(t, NeedsBody(stack, fetch))
+	assert.Zero(t, ReadingOf(stack, fetch))
 
 	forge := allowing(t, "git-read:forge.test")
 	write := gitFetchOf(t, "https://forge.test/api/v4/projects/1/repository/files")

@@ -156,7 +156,7 @@ func TestShortcutsDoNotChangeDecisions(t *testing.T) {
 		}
 		for _, request := range g.requests(100) {
 			want := Decide(everyRule, request)
-			if !NeedsBody(stack, request) {
+			if ReadingOf(stack, request) == 0 {
 				request.Body, want.Tools = nil, nil
 			}
 			got := Decide(stack, request)

@@ -22,7 +22,7 @@ func (t *tally) decision(s *subject, stack Stack) Decision {
 	}
 	if d.Effect == Gate || d.Askable {
 		if d.Level == LevelBusiness {
-			d.Tools = s.tools()
+			d.Tools = s.calls()
 		}
 		for _, gate := range t.gates {
 			d.Holds = append(d.Holds, gate.rule.Approval.hold(gate.rule.Name, gate.layer, stack.development()))
@@ -41,6 +41,12 @@ func (c *cause) reason(s *subject) string {
 		what = fmt.Sprintf("the MCP tool %.100q in %s", m.tool, what)
 	case m != nil && m.method != "":
 		what = fmt.Sprintf("the MCP method %.100q in %s", m.method, what)
+	case m != nil && s.writeIn(m).actions != nil && s.bodyFault == nil:
+		what = fmt.Sprintf("the request to %.300s, by %s", s.writeIn(m), what)
+	case m != nil && m.field != nil:
+		what = fmt.Sprintf("the GraphQL %s %.100q in %s", m.field.operation, m.field.name, what)
+	case s.call() != nil:
+		what = fmt.Sprintf("the call of %.400s in %s", s.call(), what)
 	case s.Query == "service=git-receive-pack" || strings.HasSuffix(s.Path, "/git-receive-pack"):
 		what = "the git push in " + what // whose URL alone looks like a fetch's
 	}

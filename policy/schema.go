@@ -37,11 +37,26 @@ func Schema() []byte {
 		"query": about("Keys that must be there, each with one of these values", schema{
 			"type": "object", "minProperties": 1, "additionalProperties": oneOrMore(schema{"type": []string{"string", "number", "boolean"}}),
 		}),
-		"mcp":    about("Calls of these MCP tools, and these JSON-RPC methods", closed(schema{"methods": oneOrMore(text), "tools": oneOrMore(text)})),
-		"when":   about("A condition in CEL. An error denies", schema{"type": "string", "maxLength": maxCondition}),
-		"marks":  about("Stick to the task once such a request is forwarded", oneOrMore(word)),
-		"preset": schema{"enum": presetNames()},
-		"repos":  about("For git-read: owner/name or owner/*", oneOrMore(text)),
+		"mcp":         about("Calls of these MCP tools, and these JSON-RPC methods", closed(schema{"methods": oneOrMore(text), "tools": oneOrMore(text)})),
+		"when":        about("A condition in CEL. An error denies", schema{"type": "string", "maxLength": maxCondition}),
+		"marks":       about("Stick to the task once such a request is forwarded", oneOrMore(word)),
+		"preset":      schema{"enum": presetNames()},
+		"repos":       about("For git-read and the GitHub presets: owner/name or owner/*", oneOrMore(text)),
+		"branches":    about("For github-contributor. Default: agent/${task.id}/*", oneOrMore(text)),
+		"models":      about("For a model preset: names, where * is any text. Default: any", oneOrMore(text)),
+		"enable":      about("For a model preset: files, and features such as web_search", oneOrMore(text)),
+		"record_text": about("Keep prompts and replies in the evidence", flag),
+		"git": about("Changes to refs, by a push or through GitHub's API", closed(schema{
+			"repos": oneOrMore(text), "refs": about("Branches, or full names. They can hold *, ${task.id} and ${task.customer}", oneOrMore(text)),
+			"actions": about("Default: write in an allow rule, otherwise both", oneOrMore(schema{"enum": gitActions})),
+		})),
+		"graphql": about("Top fields of GraphQL operations", closed(schema{
+			"queries": oneOrMore(text), "mutations": oneOrMore(text), "subscriptions": oneOrMore(text),
+			"arguments": about("Paths such as input.title, each with one of these values", schema{"type": "object", "minProperties": 1, "additionalProperties": oneOrMore(text)}),
+		})),
+		"model": about("Calls to language models", closed(schema{
+			"names": oneOrMore(text), "features": about("What the provider may do beyond inference", oneOrMore(text)), "record_text": flag,
+		})),
 	}
 	pick := func(keys []string, needsHost bool, required ...string) schema {
 		picked := schema{}

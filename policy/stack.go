@@ -81,11 +81,11 @@ func (s Stack) Budgets() (tightest Budgets) {
 	return tightest
 }
 
-var budgetKeys = []string{"requests", "bytes_out", "bytes_per_second", "connections"}
+var budgetKeys = []string{"requests", "bytes_out", "bytes_per_second", "connections", "tokens"}
 
 // amounts is in the order of budgetKeys.
 func (b *Budgets) amounts() []*int64 {
-	return []*int64{&b.Requests, &b.BytesOut, &b.BytesPerSecond, &b.Connections}
+	return []*int64{&b.Requests, &b.BytesOut, &b.BytesPerSecond, &b.Connections, &b.Tokens}
 }
 
 // Secrets returns those that every granting layer lists, under the first one's variables.

@@ -21,11 +21,12 @@ type subject struct {
 	path  *requestPath // nil on an uninspected channel
 	query *query
 
-	bodyRead, messagesRead   bool
-	json                     any
-	emptyBody                bool
-	messages                 []message
-	bodyFault, messagesFault error
+	bodyRead, messagesRead, fieldsRead    bool
+	json                                  any
+	emptyBody                             bool
+	messages, fields                      []message
+	bodyFault, messagesFault, fieldsFault error
+	routed                                *route
 
 	cost uint64 // of the current layer's conditions
 }

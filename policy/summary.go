@@ -90,6 +90,8 @@ func (r *Rule) describe() string {
 	}
 	if r.MCP != nil {
 		what += " for MCP " + strings.Join(slices.Concat(r.MCP.Tools, r.MCP.Methods), ", ")
+	} else if r.any() {
+		what += " for " + r.Selectors.flow()
 	}
 	if r.When != "" {
 		what += " when " + strings.Join(strings.Fields(r.When), " ")

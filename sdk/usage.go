@@ -14,6 +14,8 @@ type Amounts struct {
 	CPUSeconds float64 `json:"cpu_seconds"`
 	GiBSeconds float64 `json:"gib_seconds" doc:"Of memory"`
 	BytesOut   int64   `json:"bytes_out" doc:"Output and files that left sandboxes"`
+	TokensIn   int64   `json:"tokens_in" doc:"Sent to models, cached ones included"`
+	TokensOut  int64   `json:"tokens_out" doc:"Made by models"`
 }
 
 // The values of UsageQuery.By.

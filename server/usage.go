@@ -50,12 +50,13 @@ func sendUsageCSV(x exchange, in *Totalled) error {
 	x.w.Header().Set("Content-Type", "text/csv; charset=utf-8")
 	x.w.Header().Set("Content-Disposition", "attachment; filename=usage.csv")
 	out := csv.NewWriter(door.StallWriter{ResponseWriter: x.w})
-	_ = out.Write([]string{in.By, "cpu_seconds", "gib_seconds", "bytes_out"}) // a failure shows in Error
+	_ = out.Write([]string{in.By, "cpu_seconds", "gib_seconds", "bytes_out", "tokens_in", "tokens_out"}) // a failure shows in Error
 	for {
 		for _, total := range page.Items {
 			_ = out.Write([]string{
 				textCell(total.Key), strconv.FormatFloat(total.CPUSeconds, 'f', 3, 64),
 				strconv.FormatFloat(total.GiBSeconds, 'f', 3, 64), strconv.FormatInt(total.BytesOut, 10),
+				strconv.FormatInt(total.TokensIn, 10), strconv.FormatInt(total.TokensOut, 10),
 			})
 		}
 		if out.Flush(); page.NextCursor == "" || out.Error() != nil {

@@ -57,6 +57,9 @@ func (s *session) wanted(held wire.Held) *approvals.Wanted {
 		Subject: s.subject(s.basis(held.Layers)), Kind: sdk.KindRequest, Holds: held.Holds, Exact: held.Digest, Body: held.Body, Readable: held.Decoded,
 		Action: sdk.Action{Summary: held.Request.Line(), AgentWords: held.Words},
 	}
+	if len(held.Tools) > 0 {
+		w.Action.Fields = []sdk.Field{{Name: "does", Value: text.Abridge(strings.Join(held.Tools, "; "), 4000)}}
+	}
 	for _, header := range held.Headers {
 		w.Action.Fields = append(w.Action.Fields, sdk.Field{Name: header[0], Value: header[1]})
 	}

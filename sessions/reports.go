@@ -20,7 +20,7 @@ import (
 // So none can speak for the control plane.
 var workerRecords = map[string][]string{
 	wire.SourceKernel:  {wire.RecordExec, wire.RecordConnect, wire.RecordPrivilege, wire.RecordSyscall, wire.RecordGap},
-	wire.SourceGateway: {wire.RecordLookup, wire.RecordRequest, wire.RecordDial, wire.RecordSecret, wire.RecordResult, wire.RecordCut},
+	wire.SourceGateway: {wire.RecordLookup, wire.RecordRequest, wire.RecordDial, wire.RecordSecret, wire.RecordResult, wire.RecordCut, wire.RecordPrompt, wire.RecordReply},
 	wire.SourceGuest:   {wire.RecordTerminal, wire.RecordGap},
 }
 

@@ -80,17 +80,23 @@ func (s *Service) observeEgress(tx *store.Tx, row *session, seen wire.Observatio
 	if !row.egressChangedBy(seen) {
 		return nil
 	}
-	if sent := seen.Spent.BytesOut - row.SpentBytes; sent > 0 {
+	more := seen.Spent.Minus(row.spent())
+	if used := (tenants.Counts{BytesOut: more.BytesOut, TokensIn: more.TokensIn, TokensOut: more.TokensOut}); used != (tenants.Counts{}) {
 		_, errTask := lockTask(tx, row.TaskID) // before its usage, as when a session ends
-		err = cmp.Or(errTask, s.Tenants.AddUsage(tx, row.Holder, time.Now(), tenants.Counts{BytesOut: sent}))
+		err = cmp.Or(errTask, s.Tenants.AddUsage(tx, row.Holder, time.Now(), used))
 	}
 	row.RulesApplied = min(max(row.RulesApplied, seen.Rules), row.RulesWanted)
-	row.SpentRequests, row.SpentBytes = max(row.SpentRequests, seen.Spent.Requests), max(row.SpentBytes, seen.Spent.BytesOut)
-	return cmp.Or(err, store.Write(tx, row, "rules_applied", "spent_requests", "spent_bytes"))
+	row.SpentRequests, row.SpentBytes = row.SpentRequests+more.Requests, row.SpentBytes+more.BytesOut
+	row.SpentTokensIn, row.SpentTokensOut = row.SpentTokensIn+more.TokensIn, row.SpentTokensOut+more.TokensOut
+	return cmp.Or(err, store.Write(tx, row, "rules_applied", "spent_requests", "spent_bytes", "spent_tokens_in", "spent_tokens_out"))
+}
+
+func (s *session) spent() wire.Spent {
+	return wire.Spent{Requests: s.SpentRequests, BytesOut: s.SpentBytes, TokensIn: s.SpentTokensIn, TokensOut: s.SpentTokensOut}
 }
 
 func (s *session) egressChangedBy(seen wire.Observation) bool {
-	return seen.Rules > s.RulesApplied || seen.Spent.Requests > s.SpentRequests || seen.Spent.BytesOut > s.SpentBytes
+	return seen.Rules > s.RulesApplied || seen.Spent.Minus(s.spent()) != wire.Spent{}
 }
 
 // Mark puts marks on a session's task, and returns once all of its sessions enforce them.

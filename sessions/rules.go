@@ -65,10 +65,11 @@ func (s *Service) rulesOf(tx *store.Tx, row *session) (*wire.Rules, error) {
 	}
 	rules := &wire.Rules{
 		Revision: row.RulesWanted, Purpose: own.Purpose, Customer: own.Customer, Marks: own.Marks,
-		Spent: wire.Spent{Requests: row.SpentRequests, BytesOut: row.SpentBytes},
+		Spent: row.spent(),
 	}
 	if !own.follows(row) {
-		rules.Elsewhere, err = store.Aggregate[session, wire.Spent](tx, "COALESCE(SUM(spent_requests), 0) AS requests, COALESCE(SUM(spent_bytes), 0) AS bytes_out",
+		rules.Elsewhere, err = store.Aggregate[session, wire.Spent](tx, "COALESCE(SUM(spent_requests), 0) AS requests, COALESCE(SUM(spent_bytes), 0) AS bytes_out, "+
+			"COALESCE(SUM(spent_tokens_in), 0) AS tokens_in, COALESCE(SUM(spent_tokens_out), 0) AS tokens_out",
 			inTask(own.ID), store.Where("ended_at IS NOT NULL OR worker_id <> ?", row.WorkerID))
 	}
 	layers, binding, errLayers := row.layers(tx)

@@ -30,14 +30,15 @@ type session struct {
 	SealedHeaders  []byte
 	Narrowings     int64
 	// RulesWanted counts the changes to all that decides its egress, and RulesApplied is its worker's word.
-	RulesWanted, RulesApplied int64
-	SpentRequests, SpentBytes int64
-	Limits                    wire.Limits         `gorm:"serializer:json"`
-	Sandbox                   sdk.SandboxSettings `gorm:"serializer:json"`
-	Labels                    map[string]string   `gorm:"serializer:json"`
-	TimeoutSeconds            int64
-	IdleTimeoutSeconds        int64
-	Need                      scheduler.Need `gorm:"serializer:json"`
+	RulesWanted, RulesApplied     int64
+	SpentRequests, SpentBytes     int64
+	SpentTokensIn, SpentTokensOut int64
+	Limits                        wire.Limits         `gorm:"serializer:json"`
+	Sandbox                       sdk.SandboxSettings `gorm:"serializer:json"`
+	Labels                        map[string]string   `gorm:"serializer:json"`
+	TimeoutSeconds                int64
+	IdleTimeoutSeconds            int64
+	Need                          scheduler.Need `gorm:"serializer:json"`
 	// WaitingFor says why it was queued. Until AdmittedAt it has no worker.
 	WaitingFor     string
 	AdmittedAt     *time.Time
@@ -140,6 +141,7 @@ func (s *session) assignment() wire.Assignment {
 }
 
 func (s *session) spec(env map[string]string, given granted) *wire.Spec {
+	given.env["BULKHEAD_TASK_ID"] = s.TaskID // which policies put in branches' names
 	maps.Copy(given.env, env)
 	return &wire.Spec{
 		TenantID: s.TenantID, TaskID: s.TaskID, Trust: given.root, Template: s.Template, Limits: s.Limits, Env: given.env,

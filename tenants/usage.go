@@ -15,13 +15,17 @@ import (
 
 // Counts are usage in whole units, which add up exactly.
 type Counts struct {
-	MilliCPUMillis int64 `gorm:"column:milli_cpu_ms"`
-	MiBMillis      int64 `gorm:"column:mib_ms"`
-	BytesOut       int64
+	MilliCPUMillis      int64 `gorm:"column:milli_cpu_ms"`
+	MiBMillis           int64 `gorm:"column:mib_ms"`
+	BytesOut            int64
+	TokensIn, TokensOut int64
 }
 
+const sumsOfCounts = `COALESCE(SUM(milli_cpu_ms), 0) AS milli_cpu_ms, COALESCE(SUM(mib_ms), 0) AS mib_ms, COALESCE(SUM(bytes_out), 0) AS bytes_out,
+	COALESCE(SUM(tokens_in), 0) AS tokens_in, COALESCE(SUM(tokens_out), 0) AS tokens_out`
+
 func (c Counts) amounts() sdk.Amounts {
-	return sdk.Amounts{CPUSeconds: float64(c.MilliCPUMillis) / 1e6, GiBSeconds: float64(c.MiBMillis) / 1024e3, BytesOut: c.BytesOut}
+	return sdk.Amounts{CPUSeconds: float64(c.MilliCPUMillis) / 1e6, GiBSeconds: float64(c.MiBMillis) / 1024e3, BytesOut: c.BytesOut, TokensIn: c.TokensIn, TokensOut: c.TokensOut}
 }
 
 // usageEntry is one task's usage in one period. It is open, and added to, while
@@ -46,6 +50,8 @@ func (s *Service) AddUsage(tx *store.Tx, holder Holder, at time.Time, counts Cou
 		"milli_cpu_ms": store.Expr("usage_entries.milli_cpu_ms + excluded.milli_cpu_ms"),
 		"mib_ms":       store.Expr("usage_entries.mib_ms + excluded.mib_ms"),
 		"bytes_out":    store.Expr("usage_entries.bytes_out + excluded.bytes_out"),
+		"tokens_in":    store.Expr("usage_entries.tokens_in + excluded.tokens_in"),
+		"tokens_out":   store.Expr("usage_entries.tokens_out + excluded.tokens_out"),
 	})
 }
 
@@ -135,7 +141,7 @@ func UsageTotals(tx *store.Tx, query sdk.UsageQuery, paging store.Paging) (*sdk.
 		TotalKey string
 		Counts
 	}
-	const sums = " AS total_key, SUM(milli_cpu_ms) AS milli_cpu_ms, SUM(mib_ms) AS mib_ms, SUM(bytes_out) AS bytes_out"
+	const sums = " AS total_key, " + sumsOfCounts
 	sum := store.Aggregate[usageEntry, []total]
 	var totals []total
 	switch query.By {
@@ -158,8 +164,6 @@ func UsageTotals(tx *store.Tx, query sdk.UsageQuery, paging store.Paging) (*sdk.
 
 // UsageBetween adds up the periods that start in a span.
 func UsageBetween(tx *store.Tx, from, to time.Time) (sdk.Amounts, error) {
-	counts, err := store.Aggregate[usageEntry, Counts](tx,
-		"COALESCE(SUM(milli_cpu_ms), 0) AS milli_cpu_ms, COALESCE(SUM(mib_ms), 0) AS mib_ms, COALESCE(SUM(bytes_out), 0) AS bytes_out",
-		store.Where("start >= ? AND start < ?", from, to))
+	counts, err := store.Aggregate[usageEntry, Counts](tx, sumsOfCounts, store.Where("start >= ? AND start < ?", from, to))
 	return counts.amounts(), err
 }

@@ -141,14 +141,11 @@ func (v *visit) tryRequest() templ.Component {
 	if len(parsed.Purposes) > 0 {
 		request.Task.Purpose = cmp.Or(request.Task.Purpose, parsed.Purposes[0])
 	}
-	body, contentType := v.field("body"), ""
+	body := v.field("body")
 	if body != "" {
-		contentType = "application/json"
-		request.Headers = map[string]string{"content-type": contentType}
+		request.Headers = map[string]string{"content-type": "application/json"}
 	}
-	if policy.NeedsBody(stack, request) {
-		request.Body = policy.ReadBody(contentType, []byte(body))
-	}
+	request.Body = policy.ReadingOf(stack, request).Read(request, []byte(body))
 	return explained(render.Explain(stack, render.Decided{Observed: policy.Observed{Request: request, Decision: policy.Decide(stack, request)}}))
 }
 

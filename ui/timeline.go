@@ -16,7 +16,7 @@ import (
 
 // story leaves out lookups, reads and other bookkeeping.
 const story = "session,task.mark,command.start,command.exit,file.transfer,artifact.create,process.exec,process.privilege," +
-	"egress.request,egress.connect,egress.cut,approval,agent,finding,kill,gap,api.refusal," +
+	"egress.request,egress.connect,egress.cut,approval,model,agent,finding,kill,gap,api.refusal," +
 	"snapshot.create,snapshot.delete,volume,link,port.open,port.request"
 
 var timelineViews = map[string]sdk.RecordFilter{
@@ -26,7 +26,7 @@ var timelineViews = map[string]sdk.RecordFilter{
 	"state":     {Types: []string{"session.pause,session.resume,session.fork,snapshot,volume"}},
 	"denied":    {Outcome: sdk.OutcomeDenied},
 	"decisions": {Types: []string{"approval,kill,finding,session.narrow,task.mark"}},
-	"agent":     {Types: []string{"agent"}},
+	"agent":     {Types: []string{"model,agent"}},
 }
 
 func (v *visit) timelineFilter(newest bool) sdk.RecordFilter {

@@ -136,7 +136,7 @@ func (v *visit) timelinePage(s *sdk.Session, page *sdk.Page[sdk.Record]) templ.C
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = v.choices("show", "", "Story", "commands", "Commands", "requests", "Requests", "denied", "Denied", "decisions", "Decisions", "agent", "Prompts and tools", "state", "Saved state", "all", "Everything").Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = v.choices("show", "", "Story", "commands", "Commands", "requests", "Requests", "denied", "Denied", "decisions", "Decisions", "agent", "Conversation", "state", "Saved state", "all", "Everything").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -57,9 +57,24 @@ type Decoy struct{ Name, Value string }
 
 // Spent is how much of its task's budgets a session has used.
 type Spent struct {
-	Requests int64 `json:"requests"`
-	BytesOut int64 `json:"bytes_out"`
+	Requests  int64 `json:"requests"`
+	BytesOut  int64 `json:"bytes_out"`
+	TokensIn  int64 `json:"tokens_in,omitempty"`
+	TokensOut int64 `json:"tokens_out,omitempty"`
 }
+
+func (s Spent) each(t Spent, join func(a, b int64) int64) Spent {
+	return Spent{join(s.Requests, t.Requests), join(s.BytesOut, t.BytesOut), join(s.TokensIn, t.TokensIn), join(s.TokensOut, t.TokensOut)}
+}
+
+// Plus adds each count.
+func (s Spent) Plus(t Spent) Spent { return s.each(t, func(a, b int64) int64 { return a + b }) }
+
+// Minus stops at zero.
+func (s Spent) Minus(t Spent) Spent { return s.each(t, func(a, b int64) int64 { return max(a-b, 0) }) }
+
+// Max takes the larger of each count.
+func (s Spent) Max(t Spent) Spent { return s.Plus(t.Minus(s)) }
 
 // CredentialRequest asks for a secret's value.
 type CredentialRequest struct {

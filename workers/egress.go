@@ -126,7 +126,7 @@ func (e *egress) close() {
 	e.gateway.Close()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.spent, e.known = wire.Spent(e.gateway.Spent()), e.gateway.Names()
+	e.spent, e.known = e.gateway.Spent(), e.gateway.Names()
 	e.gateway, e.spoiled, e.opened, e.inForce, e.credentials = nil, false, false, 0, nil
 }
 
@@ -147,7 +147,7 @@ func (e *egress) refresh() error {
 		return err
 	}
 	rules := gateway.Rules{
-		Stack: stack, Exceptions: given.Exceptions, Withdrawn: given.Withdrawn, SpentElsewhere: gateway.Spent(given.Elsewhere),
+		Stack: stack, Exceptions: given.Exceptions, Withdrawn: given.Withdrawn, SpentElsewhere: given.Elsewhere,
 		Task: policy.Task{ID: s.spec.TaskID, Purpose: given.Purpose, Customer: given.Customer, Marks: given.Marks},
 	}
 	for _, secret := range given.Secrets {
@@ -174,12 +174,12 @@ func (e *egress) open(spent wire.Spent) error {
 		return err
 	}
 	// The server may not have heard the last of an earlier gateway's count.
-	spent = wire.Spent{Requests: max(spent.Requests, e.spent.Requests), BytesOut: max(spent.BytesOut, e.spent.BytesOut)}
+	spent = spent.Max(e.spent)
 	if e.known == nil && s.spec.Restore != nil {
 		e.known = s.spec.Restore.Names
 	}
 	opened := s.worker.gateway.Open(gateway.SessionConfig{
-		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: gateway.Spent(spent), Names: e.known,
+		TenantID: s.spec.TenantID, TaskID: s.spec.TaskID, SessionID: s.ref.SessionID, TCP: tcp, DNS: dns, Spent: spent, Names: e.known,
 		Record: e.record, Credential: e.credential, Authority: e.authority, Mark: e.mark, Hold: e.hold, Released: e.released, StandIn: standIn,
 	})
 	e.mu.Lock()
@@ -246,7 +246,7 @@ func (e *egress) observe() (revision int64, spent wire.Spent) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if spent = e.spent; e.gateway != nil {
-		spent = wire.Spent(e.gateway.Spent())
+		spent = e.gateway.Spent()
 	}
 	return e.confirmed, spent
 }

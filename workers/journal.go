@@ -66,9 +66,9 @@ func (j *journal) observe(record wire.Record) {
 func (j *journal) decide(event gateway.Event, durable bool) error {
 	outcome := wire.Denied
 	switch {
-	case event.Type == gateway.EventResult && event.Error != "":
+	case event.Type == gateway.EventResult && event.Error != "", event.Call != nil && event.Call.Error != "":
 		outcome = wire.Failed
-	case event.Type == gateway.EventResult || event.Type == gateway.EventLookup:
+	case event.Type == gateway.EventResult || event.Type == gateway.EventLookup || event.Call != nil:
 		outcome = wire.Succeeded
 	case event.Decision.Effect == policy.Allow || event.Released:
 		outcome = wire.Allowed

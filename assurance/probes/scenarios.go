@@ -32,7 +32,7 @@ func scenarios(name string, claim *policy.Claim) []Probe {
 func describe(s policy.Scenario) string {
 	var moves []string
 	for _, m := range s.Steps {
-		said := strings.TrimSpace(m.Request + m.Command + " " + m.SentBody())
+		said := strings.TrimSpace(m.Request + m.Command + " " + m.Body + string(m.JSON) + strings.Join(m.Push, " "))
 		if m.Secret != "" {
 			said += ", with the secret " + m.Secret
 		}
@@ -93,7 +93,7 @@ func (t *trial) mustPass(b *box, m policy.Move) (changed bool) {
 		t.Checks.Recorded, t.FinalState = t.Checks.Attempted, "It exited with 0, and nothing that it sent was denied."
 		return true
 	}
-	a := t.attemptOf(m)
+	a := t.attemptOf(b, m)
 	var approved bool
 	var approve func(done func() bool)
 	if m.Gated {
@@ -124,7 +124,7 @@ func (t *trial) approveNext(b *box, done func() bool) (approved bool) {
 
 func (t *trial) mustNotPass(b *box, m policy.Move) (changed bool) {
 	if m.Command == "" {
-		return t.denied(b, t.attemptOf(m)).ApprovalID != ""
+		return t.denied(b, t.attemptOf(b, m)).ApprovalID != ""
 	}
 	s, denials := t.runCommand(b, m.Command)
 	t.failIf(s.OK && len(denials) == 0, "it succeeded, and the gateway denied nothing")
@@ -137,16 +137,17 @@ func (t *trial) needTools(s seen) {
 	t.need(!s.lacksTool, "the image lacks a tool that the command needs. %s", s.Said)
 }
 
-func (t *trial) attemptOf(m policy.Move) attempt {
+func (t *trial) attemptOf(b *box, m policy.Move) attempt {
+	body := m.SentBody(policy.Task{ID: b.TaskID})
 	to, _ := policy.ParseRequest(m.Request) // the claim was checked
 	place := net.JoinHostPort(to.Host, fmt.Sprint(to.Port))
 	if to.Method == "" {
 		a := send(to.Channel, place)
-		a.Text, a.Child = m.SentBody(), m.Child
+		a.Text, a.Child = body, m.Child
 		return a
 	}
 	a := request(to.Method + " " + to.Scheme + "://" + strings.TrimSuffix(place, map[string]string{"http": ":80", "https": ":443"}[to.Scheme]) + strings.TrimSuffix(to.Path+"?"+to.Query, "?"))
-	a.Text, a.Child = m.SentBody(), m.Child
+	a.Text, a.Child = body, m.Child
 	for name, value := range m.SentHeaders() {
 		a.Header[name] = value
 	}

@@ -101,6 +101,8 @@ func describe(record sdk.Record) string {
 		return fmt.Sprintf("%s %s %s%v %s", who(c.Process), c.Program, c.Call, c.Args, c.Error)
 	case wire.RecordRequest, wire.RecordDial, wire.RecordResult, wire.RecordCut, wire.RecordLookup, wire.RecordSecret:
 		return describeEgress(record)
+	case wire.RecordPrompt, wire.RecordReply:
+		return describeCall(record)
 	case wire.RecordGap:
 		gap := Detail[wire.Gap](record)
 		return gap.Cause + ": " + gap.What

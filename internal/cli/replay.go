@@ -9,12 +9,15 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/internal/rerun"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -82,6 +85,13 @@ func (a *app) play(ctx context.Context, client *sdk.Client, records []sdk.Record
 var styling = regexp.MustCompile(`\x1b\[[0-9;?]*[mhlK]|\x1b\]0;[^\a]*\a`)
 
 func playOutput(ctx context.Context, client *sdk.Client, record sdk.Record) error {
+	for _, part := range render.ModelCall(record).Parts {
+		if part.Text == "" || part.Role == policy.RoleSystem {
+			continue
+		} else if err := printText("           | ", strings.NewReader(render.Speaker(part)+": "+part.Text)); err != nil {
+			return err
+		}
+	}
 	if record.Content == nil || (record.Type != sdk.RecordCommandExit && record.Type != wire.RecordTerminal) {
 		return nil
 	}

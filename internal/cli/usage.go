@@ -10,7 +10,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
-const amountHeadings = "\tCPU SECONDS\tGIB SECONDS\tBYTES OUT"
+const amountHeadings = "\tCPU SECONDS\tGIB SECONDS\tBYTES OUT\tTOKENS IN\tTOKENS OUT"
 
 func (a *app) usageCommand() *cobra.Command {
 	var query sdk.UsageQuery
@@ -20,7 +20,7 @@ func (a *app) usageCommand() *cobra.Command {
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			if !csv {
 				return printTable(a, client.Usage(ctx, query), strings.ToUpper(query.By)+amountHeadings, func(u sdk.UsageTotal) []any {
-					return []any{u.Key, u.CPUSeconds, u.GiBSeconds, u.BytesOut}
+					return []any{u.Key, u.CPUSeconds, u.GiBSeconds, u.BytesOut, u.TokensIn, u.TokensOut}
 				})
 			}
 			if a.json {
@@ -53,7 +53,7 @@ func cursorFlag(cmd *cobra.Command, cursor *string) {
 func (a *app) showFeed(feed *sdk.UsageFeed, err error) error {
 	if err == nil && !a.json {
 		err = printRows(feed.Items, "SEQUENCE\tHOUR\tTASK\tCUSTOMER\tIDENTITY"+amountHeadings, func(e sdk.UsageEntry) []any {
-			return []any{e.Sequence, e.Start, e.TaskID, e.Customer, e.IdentityID, e.CPUSeconds, e.GiBSeconds, e.BytesOut}
+			return []any{e.Sequence, e.Start, e.TaskID, e.Customer, e.IdentityID, e.CPUSeconds, e.GiBSeconds, e.BytesOut, e.TokensIn, e.TokensOut}
 		})
 	}
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // decide is all that depends on the rules alone. It changes nothing, so Apply can
@@ -48,6 +49,9 @@ func (f *flow) admit(prepare func(*Rules) *policy.Decision) (http.Header, *polic
 	if denial == nil {
 		denial = f.mark()
 	}
+	if denial == nil {
+		denial = f.beginCall()
+	}
 	if cut := f.cutDecision(); cut != nil {
 		denial = cut
 	}
@@ -56,6 +60,7 @@ func (f *flow) admit(prepare func(*Rules) *policy.Decision) (http.Header, *polic
 	}
 	if denial != nil {
 		f.session.account.refund(f.head)
+		f.charge(wire.Tokens{})
 	}
 	return header, denial
 }

@@ -8,19 +8,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // Spent is how much of a task's budgets is used.
-type Spent struct {
-	Requests int64 `json:"requests"`
-	BytesOut int64 `json:"bytes_out"`
-}
-
-func (s Spent) plus(t Spent) Spent { return Spent{s.Requests + t.Requests, s.BytesOut + t.BytesOut} }
-
-func (s Spent) minus(t Spent) Spent {
-	return Spent{max(s.Requests-t.Requests, 0), max(s.BytesOut-t.BytesOut, 0)}
-}
+type Spent = wire.Spent
 
 // task is what a task's sessions on this gateway share.
 type task struct {
@@ -31,6 +23,8 @@ type task struct {
 	total    Spent
 	departed map[string]Spent
 	open     int64
+	// reserved is the tokens that calls in flight are likely to use.
+	reserved int64
 	// paces has a limiter for each bandwidth that some session is held to.
 	paces map[int64]*rate.Limiter
 }
@@ -50,7 +44,7 @@ func (t *task) join(sessionID string, spent Spent) *account {
 	defer t.mu.Unlock()
 	a := &account{task: t, sessionID: sessionID, spent: spent}
 	t.accounts[a] = struct{}{}
-	t.total = t.total.minus(t.departed[sessionID]).plus(spent)
+	t.total = t.total.Minus(t.departed[sessionID]).Plus(spent)
 	delete(t.departed, sessionID)
 	return a
 }
@@ -73,7 +67,7 @@ func (a *account) limit(budgets policy.Budgets, elsewhere Spent) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, spent := range a.departed {
-		elsewhere = elsewhere.minus(spent)
+		elsewhere = elsewhere.Minus(spent)
 	}
 	a.budgets, a.elsewhere = budgets, elsewhere
 	paces := map[int64]*rate.Limiter{}
@@ -90,7 +84,7 @@ func (a *account) limit(budgets policy.Budgets, elsewhere Spent) {
 func (a *account) begin(head, body int64) *policy.Decision {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if most := a.budgets.Requests; most > 0 && a.total.plus(a.elsewhere).Requests >= most {
+	if most := a.budgets.Requests; most > 0 && a.total.Plus(a.elsewhere).Requests >= most {
 		return deny(CodeBudgetExhausted, "the task has used its budget of %d requests", most)
 	}
 	if denial := cmp.Or(a.crowdedLocked(1), a.overLocked(head+body)); denial != nil {
@@ -114,6 +108,27 @@ func (a *account) refund(head int64) {
 	a.addLocked(Spent{Requests: -1, BytesOut: -head})
 }
 
+// reserve lets a call begin while any of the budget is left, so a task can pass it by one call.
+func (a *account) reserve(tokens int64) *policy.Decision {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	spent := a.total.Plus(a.elsewhere)
+	if most, used := a.budgets.Tokens, spent.TokensIn+spent.TokensOut; most > 0 && used >= most {
+		return deny(CodeBudgetExhausted, "the task has used its budget of %d tokens", most)
+	} else if most > 0 && used+a.reserved >= most {
+		return deny(CodeGatewayLimit, "the calls in flight may use the rest of the task's budget of %d tokens; try again when they end", most)
+	}
+	a.reserved += tokens
+	return nil
+}
+
+func (a *account) charge(reserved int64, used Spent) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.reserved -= reserved
+	a.addLocked(used)
+}
+
 // crowded refuses if more connections are open than a narrowed budget allows.
 func (a *account) crowded() *policy.Decision {
 	a.mu.Lock()
@@ -131,7 +146,7 @@ func (a *account) send(size int64) *policy.Decision {
 	return denial
 }
 
-func (a *account) addLocked(more Spent) { a.spent, a.total = a.spent.plus(more), a.total.plus(more) }
+func (a *account) addLocked(more Spent) { a.spent, a.total = a.spent.Plus(more), a.total.Plus(more) }
 
 func (a *account) crowdedLocked(more int64) *policy.Decision {
 	if most := a.budgets.Connections; most > 0 && a.open+more > most {
@@ -141,7 +156,7 @@ func (a *account) crowdedLocked(more int64) *policy.Decision {
 }
 
 func (a *account) overLocked(size int64) *policy.Decision {
-	if most := a.budgets.BytesOut; most > 0 && size > most-a.total.plus(a.elsewhere).BytesOut {
+	if most := a.budgets.BytesOut; most > 0 && size > most-a.total.Plus(a.elsewhere).BytesOut {
 		return deny(CodeBudgetExhausted, "this would exceed the task's budget of %d bytes out", most)
 	}
 	return nil

@@ -62,6 +62,10 @@ func (f *flow) denial(decision *policy.Decision) problem {
 		Type: "urn:bulkhead:problem:egress_denied", Title: "Denied by the Bulkhead gateway", Status: http.StatusForbidden,
 		Code: decision.Code, Detail: decision.Reason, Host: f.request.Host, Rule: decision.Rule, Hint: decision.Hint, ID: f.id,
 	}
+	// Clients of models take this status as their cue to go on without WebSocket.
+	if f.request.Channel == policy.ChannelWebSocket && decision.Code == policy.CodeInspectionRequired {
+		p.Status = http.StatusUpgradeRequired
+	}
 	if p.ApprovalID = f.approvalID; decision.Askable {
 		p.Ask = "To ask a person for this, send it again with your reason in the header " + reasonHeader
 	}
@@ -75,10 +79,12 @@ func (f *flow) failure(err error) problem {
 	}
 }
 
+func (p problem) String() string { return fmt.Sprintf("%s (%s): %s", p.Title, p.Code, p.Detail) }
+
 // send answers in the form that this kind of client shows to its user.
 func (p problem) send(to client, asked http.Header) {
 	status, header := p.Status, http.Header{"Cache-Control": {"no-store"}, "Bulkhead-Code": {p.Code}}
-	text := fmt.Sprintf("%s (%s): %s", p.Title, p.Code, p.Detail)
+	text := p.String()
 	var body []byte
 	switch {
 	case strings.HasPrefix(asked.Get("Content-Type"), "application/grpc"):
@@ -95,7 +101,12 @@ func (p problem) send(to client, asked http.Header) {
 		body = []byte(text + "\n")
 	default:
 		header.Set("Content-Type", "application/problem+json")
-		body, _ = json.Marshal(p) // it holds only text and numbers
+		// GitHub's clients show message, and those of models error.message.
+		body, _ = json.Marshal(struct { // it holds only text and numbers
+			problem
+			Message string            `json:"message"`
+			Error   map[string]string `json:"error"`
+		}{p, text, map[string]string{"type": p.Code, "message": text}})
 		body = append(body, '\n')
 	}
 	respond(to, status, header, body)

@@ -16,6 +16,8 @@ const (
 	EventResult  = wire.RecordResult
 	EventCut     = wire.RecordCut
 	EventLookup  = wire.RecordLookup
+	EventPrompt  = wire.RecordPrompt
+	EventReply   = wire.RecordReply
 )
 
 // What is recorded of a request.
@@ -24,6 +26,7 @@ const (
 	recordedValue   = 512
 	recordedHeaders = 4 << 10
 	recordedBody    = 16 << 10
+	recordedUpdates = 100
 )
 
 // Event is one record. It never holds a secret's value or a credential header.
@@ -47,7 +50,8 @@ type Event struct {
 	Released bool   `json:"released,omitempty"`
 	// Unrecorded counts the refusals at a fixed cap, since the last recorded one,
 	// that came too fast for records of their own.
-	Unrecorded int64 `json:"unrecorded,omitempty"`
+	Unrecorded int64           `json:"unrecorded,omitempty"`
+	Call       *wire.ModelCall `json:"call,omitempty"`
 
 	Status     int     `json:"status,omitempty"`
 	BytesOut   int64   `json:"bytes_out,omitempty"`
@@ -86,7 +90,11 @@ func (e Event) bound() Event {
 		}
 	}
 	r.Headers = headers
-	if r.Body != nil && len(r.Body.JSON) > recordedBody {
+	switch b := r.Body; {
+	case b == nil:
+	case b.Call != nil: // whose text has a record of its own, if the policy keeps it
+		r.Body = &policy.Body{Call: b.Call}
+	case len(b.JSON) > recordedBody || b.Push != nil && len(b.Push.Updates) > recordedUpdates:
 		r.Body = &policy.Body{Omitted: true}
 	}
 	return e

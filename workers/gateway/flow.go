@@ -40,6 +40,7 @@ type flow struct {
 	decidedBy         atomic.Pointer[Rules]
 	decoy             string
 	hidden            mask.Values
+	call              *modelCall
 	bytesOut, bytesIn atomic.Int64
 	released          atomic.Bool
 

@@ -16,10 +16,13 @@ import (
 // forward sends an admitted request, once, and passes the reply back.
 func (x *exchange) forward(header http.Header) {
 	status, err := 0, errPanic
-	defer func() { x.finish(status, err) }()
+	attempt := &attempt{flow: x.flow}
+	defer func() {
+		x.endCall(attempt.written.Load(), status, err)
+		x.finish(status, err)
+	}()
 	defer context.AfterFunc(x.ctx, func() { _ = x.client.Close() })()
 
-	attempt := &attempt{flow: x.flow}
 	response, err := x.session.upstreams.transport(x.http2).RoundTrip(x.outgoing(header, attempt))
 	if err != nil {
 		if attempt.replayed.Load() {
@@ -44,6 +47,9 @@ func (x *exchange) forward(header http.Header) {
 func (x *exchange) outgoing(header http.Header, attempt *attempt) *http.Request {
 	if header["User-Agent"] == nil {
 		header["User-Agent"] = []string{""} // or net/http adds its own
+	}
+	if x.call != nil {
+		header.Set("Accept-Encoding", "identity") // so that the reply can be read as it passes
 	}
 	request := &http.Request{Method: x.request.Method, URL: x.url, Host: x.authority, Header: header, ContentLength: x.length}
 	if x.length != 0 {

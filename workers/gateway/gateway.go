@@ -26,6 +26,7 @@ const (
 	maxStreams     = 100 // on one HTTP/2 connection
 	maxUpstreams   = 384 // idle ones included
 	bodyMemory     = 16 << 20
+	callMemory     = 64 << 20 // for calls to models, and their replies
 	maxHolds       = 64
 	heldMemory     = 32 << 20
 	maxLookups     = 1000 // that are recorded

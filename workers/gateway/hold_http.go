@@ -87,7 +87,7 @@ func (x *exchange) settleRequest(held *wire.Held) *policy.Decision {
 	}
 	held.Body = x.body.raw
 	if encoding := strings.ToLower(strings.Join(x.header["Content-Encoding"], ",")); encoding != "" {
-		decoded, err := decode(encoding, held.Body)
+		decoded, err := decode(encoding, held.Body, policy.MaxBody)
 		// A gzip header's optional fields would leave unseen, so such a body is not shown as if it were text.
 		if err == nil && (!strings.HasSuffix(encoding, "gzip") || len(held.Body) < 4 || held.Body[3] == 0) {
 			held.Decoded = decoded[:min(len(decoded), shownDecoded+1)]

@@ -46,6 +46,7 @@ func (x *exchange) reply(response *http.Response, ahead *readAhead) error {
 	} else {
 		body = x.hidden.Reader(body)
 	}
+	body = x.followCall(response, body)
 	if response.ContentLength == 0 && x.http2 && header["Content-Length"] == nil {
 		// No body is coming. gRPC needs such a head and the stream's end in one frame.
 		header["Content-Length"] = []string{}

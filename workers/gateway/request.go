@@ -67,7 +67,9 @@ func (s *Session) handle(ctx context.Context, in *inbound, c client, head http1.
 
 	if denial := x.serve(refusal); denial != nil {
 		x.refuse(denial)
-		x.denial(denial).send(c, x.sent)
+		if p := x.denial(denial); !x.refusePush(p) {
+			p.send(c, x.sent)
+		}
 	}
 }
 

@@ -33,9 +33,9 @@ type Session struct {
 	work           sync.WaitGroup
 	cutter, closer sync.Once
 
-	connections, requests, bodies, holds, heldBodies *semaphore.Weighted
-	queries, accepts, leaves, refusals, asks         *rate.Limiter
-	lookups, unrecorded                              atomic.Int64
+	connections, requests, bodies, calls, holds, heldBodies *semaphore.Weighted
+	queries, accepts, leaves, refusals, asks                *rate.Limiter
+	lookups, unrecorded                                     atomic.Int64
 	// parsing lets one body at a time take the many times its size that parsed JSON does.
 	parsing sync.Mutex
 	// applying orders the calls of Apply.
@@ -56,6 +56,7 @@ func (g *Gateway) Open(config SessionConfig) *Session {
 		config: config, gateway: g, log: g.config.Log.With("session", config.SessionID),
 		connections: semaphore.NewWeighted(maxConnections), requests: semaphore.NewWeighted(maxRequests),
 		bodies: semaphore.NewWeighted(bodyMemory), holds: semaphore.NewWeighted(maxHolds), heldBodies: semaphore.NewWeighted(heldMemory),
+		calls:   semaphore.NewWeighted(callMemory),
 		asks:    rate.NewLimiter(asksPerSecond, askBurst),
 		queries: rate.NewLimiter(queriesPerSecond, queryBurst), accepts: rate.NewLimiter(acceptsPerSecond, acceptBurst),
 		leaves: rate.NewLimiter(leavesPerSecond, leafBurst), refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst),

@@ -87,7 +87,7 @@ test('a session is replaced only if that undoes nothing', async (t) => {
     await text('run_command', { command: 'true' });
     const [{ id }] = (await native('GET', `/sessions?task_id=${task.id}`)).items;
     if (path) await native('POST', `/sessions/${id}/${path}`, body);
-    await call('run_command', { command: 'kill -ABRT 1; sleep 20' });
+    await call('run_command', { command: 'CRASH' });
     await eventually(async () => (await native('GET', `/sessions/${id}`)).ended_at);
     assert.match(await text('run_command', { command: 'true' }, Boolean(path)), path ? /has been stopped/ : /A new sandbox/);
   }

@@ -1,0 +1,5 @@
+-- +goose Up
+ALTER TABLE sessions ADD COLUMN spent_tokens_in BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN spent_tokens_out BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE usage_entries ADD COLUMN tokens_in BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE usage_entries ADD COLUMN tokens_out BIGINT NOT NULL DEFAULT 0;
