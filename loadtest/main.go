@@ -67,7 +67,7 @@ var parts = []struct {
 }{
 	{"sessions", measureSessions}, {"trace", measureTrace}, {"gateway", measureGateway},
 	{"oversight", measureOversight}, {"evidence", measureEvidence}, {"console", measureConsole},
-	{"state", measureState}, {"doors", measureDoors}, {"assurance", measureAssurance}, {"scale", measureScale},
+	{"state", measureState}, {"doors", measureDoors}, {"models", measureModels}, {"assurance", measureAssurance}, {"scale", measureScale},
 }
 
 func withDev(program string, use func(*devproc.Dev) error) error {

@@ -57,7 +57,7 @@ gates: [{name: large, host: pay.test, when: "request.json.amount > 100"}]`)}
 }
 
 func TestAnyPolicysDraftIsAClaimThatItMeets(t *testing.T) {
-	g := generator{rand.New(rand.NewPCG(7, 8)), t}
+	g := generator{rand.New(rand.NewPCG(7, 8)), t, false}
 	for range 100 {
 		e, c := Exampler{Stack: Stack{g.layer(g.policy(false))}}, &Claim{Version: 1, Owner: "o", Template: "base"}
 		e.AddTo(c)

@@ -1,9 +1,13 @@
 package policy
 
 import (
+	"cmp"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -42,6 +46,29 @@ func send(t testing.TB, line, body string) Request {
 
 func call(tool, arguments string) string {
 	return `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"` + tool + `","arguments":` + arguments + `}}`
+}
+
+// decided reads the body as the gateway would, for the task tsk_1.
+func decided(t testing.TB, stack Stack, line, body string, headers ...string) Decision {
+	request := ask(t, line)
+	request.Task, request.Headers = Task{ID: "tsk_1"}, map[string]string{"content-type": "application/json"}
+	if strings.HasSuffix(body, "0000") {
+		request.Headers["content-type"] = pushMedia
+	}
+	for pair := range slices.Chunk(headers, 2) {
+		request.Headers[pair[0]] = pair[1]
+	}
+	request.Body = ReadingOf(stack, request).Read(request, []byte(body))
+	return Decide(stack, request)
+}
+
+// requireCodes takes a request, its body and the outcome for each.
+func requireCodes(t *testing.T, stack Stack, cases [][3]string) {
+	t.Helper()
+	for _, c := range cases {
+		d := decided(t, stack, c[0], c[1])
+		assert.Equal(t, c[2], cmp.Or(d.Code, d.Effect), "%s %.300s: %s", c[0], c[1], d.Reason)
+	}
 }
 
 // outcome is "allow", or else the decision's code.

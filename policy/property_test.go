@@ -14,6 +14,14 @@ import (
 type generator struct {
 	*rand.Rand
 	t *testing.T
+	// apis makes it the world of git, GraphQL and models.
+	apis bool
+}
+
+func inBothWorlds(t *testing.T, seed uint64, test func(*testing.T, generator)) {
+	for _, apis := range []bool{false, true} {
+		t.Run(fmt.Sprint("apis ", apis), func(t *testing.T) { test(t, generator{rand.New(rand.NewPCG(seed, seed+1)), t, apis}) })
+	}
 }
 
 func (g generator) pick(choices ...string) string { return choices[g.IntN(len(choices))] }
@@ -29,6 +37,37 @@ var ruleParts = [][]string{
 	{"", "", "", "", "", "when: request.json.n > 1", `when: "mcp.tool == 'ls'"`, `when: "task.id == ''"`, `when: "'m' in task.marks"`,
 		`when: "'m' in task.marks || request.json.n > 1"`, `when: "'m' in task.marks && request.query.q == 'a' || 'n' in task.marks"`},
 	{"", "", "", "marks: [m]", "marks: [m, n]", "encoded_slashes: true"},
+}
+
+var apiParts = [][]string{
+	{"host: a.test"},
+	{"", "", "", "", "", "", "", "protocol: websocket"},
+	{"", "", "", "methods: [POST]"},
+	{"", "", "", "", "paths: [/graphql]", `paths: ["/o/**"]`, "paths: [/responses]"},
+	{"", "git: {refs: [main]}", `git: {refs: ["*"]}`, `git: {repos: ["o/*"]}`, "git: {repos: [o/r], actions: [write, delete]}", `git: {refs: ["${task.id}"]}`, "git: {actions: [delete]}"},
+	{"", "graphql: {queries: [a]}", `graphql: {queries: ["*"], mutations: [updateRef]}`, "graphql: {queries: [a], arguments: {x: [y]}}", `graphql: {queries: [a], arguments: {x: ["*"]}}`},
+	{"", "model: {names: [m]}", `model: {names: ["*"]}`, "model: {features: [mcp]}", `model: {names: [m], features: ["*"]}`},
+	{"", "", "", "", `when: "graphql.field == 'a'"`, "marks: [m]"},
+}
+
+func (g generator) apiRequest() Request {
+	choices := [][2]string{
+		{"POST https://a.test" + g.pick("/o/r", "/o/s", "/O/r", "/p/r") + "/git-receive-pack", g.pick("0000", "x0000", pushing(g.pick("", ":")+"refs/heads/"+g.pick("main", "t", "b")))},
+		{"PUT https://a.test/repos/o/r/" + g.pick("contents/a", "pulls/1/merge"), g.pick("x", "{}", `{"branch":"main"}`)},
+		{"POST https://a.test/graphql", g.pick("{}", gql("{a}"), gql("{a b}"), gql(`{a(x: "y")}`), gql(`{a(x: "z")}`), gql("mutation {updateRef}"))},
+		{g.pick("POST https", "POST https", "wss") + "://a.test/responses", g.pick("x", "{}", `{"model":"m"}`, `{"model":"n"}`, `{"model":"m","mcp_servers":[1]}`)},
+		{"GET https://a.test/o/r/info/refs?service=git-receive-pack", ""},
+	}
+	choice := choices[g.IntN(len(choices))]
+	request := send(g.t, choice[0], choice[1])
+	request.Task.ID, request.Headers = "t", map[string]string{"content-type": "application/json"}
+	if strings.HasSuffix(choice[1], "0000") {
+		request.Headers["content-type"] = pushMedia
+		request.Body = AsPush.Read(request, []byte(choice[1]))
+	} else if request.Path == "/responses" {
+		request.Body = (AsJSON | AsCall).Read(request, []byte(choice[1]))
+	}
+	return request
 }
 
 type draftRule struct {
@@ -73,7 +112,7 @@ func (g generator) vary(r draftRule, changes int) draftRule {
 		next := draftRule{r.effect, slices.Clone(r.parts)}
 		for range changes {
 			i := g.IntN(len(ruleParts))
-			next.parts[i] = g.pick(ruleParts[i]...)
+			next.parts[i] = g.pick(map[bool][][]string{false: ruleParts, true: apiParts}[g.apis][i]...)
 		}
 		if _, err := (draftPolicy{rules: []draftRule{next}}).parse(); err == nil {
 			return next
@@ -97,6 +136,10 @@ func (g generator) policy(limit bool) draftPolicy {
 
 func (g generator) requests(n int) (requests []Request) {
 	for range n {
+		if g.apis {
+			requests = append(requests, g.apiRequest())
+			continue
+		}
 		host := g.pick("a.test", "a.test", "a.test", "x.a.test", "b.test") + g.pick(":443", ":443", ":443", ":443", ":80", ":8443")
 		line := g.pick("GET https", "GET https", "POST https", "POST https", "HEAD https", "GET http", "wss") + "://" + host +
 			g.pick("/", "/a", "/a", "/a/", "/A", "/b", "/a/b", "/a/b/", "/a/c/b", "/a%2fb") + g.pick("", "", "?q=a", "?q=A", "?q=b", "?q=a&q=b")
@@ -119,7 +162,10 @@ func wider(first, second Decision) bool {
 }
 
 func TestNoGateMarkOrNarrowingWidensAccess(t *testing.T) {
-	g := generator{rand.New(rand.NewPCG(1, 2)), t}
+	inBothWorlds(t, 1, noGateMarkOrNarrowingWidensAccess)
+}
+
+func noGateMarkOrNarrowingWidensAccess(t *testing.T, g generator) {
 	effects := map[string]int{}
 	for range 300 {
 		d, narrowing := g.policy(false), g.policy(true)
@@ -144,7 +190,10 @@ func TestNoGateMarkOrNarrowingWidensAccess(t *testing.T) {
 }
 
 func TestShortcutsDoNotChangeDecisions(t *testing.T) {
-	g := generator{rand.New(rand.NewPCG(3, 4)), t}
+	inBothWorlds(t, 3, shortcutsDoNotChangeDecisions)
+}
+
+func shortcutsDoNotChangeDecisions(t *testing.T, g generator) {
 	for range 200 {
 		d := g.policy(false)
 		d.rules = append(d.rules, g.policy(false).rules...)
@@ -157,17 +206,20 @@ func TestShortcutsDoNotChangeDecisions(t *testing.T) {
 		for _, request := range g.requests(100) {
 			want := Decide(everyRule, request)
 			if ReadingOf(stack, request) == 0 {
-				request.Body, want.Tools = nil, nil
+				request.Body = nil
 			}
 			got := Decide(stack, request)
-			got.Reason, got.Hint = want.Reason, want.Hint // which name the tool if the body was read
+			got.Reason, got.Hint, got.Tools = want.Reason, want.Hint, want.Tools // which name the tool if the body was read
 			require.Equal(t, want, got, "%s\n%s", request, d)
 		}
 	}
 }
 
 func TestWhatDiffCallsSafeGrantsNothingMore(t *testing.T) {
-	g := generator{rand.New(rand.NewPCG(5, 6)), t}
+	inBothWorlds(t, 5, whatDiffCallsSafeGrantsNothingMore)
+}
+
+func whatDiffCallsSafeGrantsNothingMore(t *testing.T, g generator) {
 	requests, safe := g.requests(400), 0
 	base := stackOf(t, `rules: [{preset: public-internet}, {effect: allow, host: "*", protocol: tls}]`)
 	for range 2000 {

@@ -41,7 +41,7 @@ func (c *cause) reason(s *subject) string {
 		what = fmt.Sprintf("the MCP tool %.100q in %s", m.tool, what)
 	case m != nil && m.method != "":
 		what = fmt.Sprintf("the MCP method %.100q in %s", m.method, what)
-	case m != nil && s.writeIn(m).actions != nil && s.bodyFault == nil:
+	case m != nil && s.writeIn(m).actions != nil && c.code != CodeUnreadableBody:
 		what = fmt.Sprintf("the request to %.300s, by %s", s.writeIn(m), what)
 	case m != nil && m.field != nil:
 		what = fmt.Sprintf("the GraphQL %s %.100q in %s", m.field.operation, m.field.name, what)

@@ -69,6 +69,7 @@ if [ "$1" = test ]; then
   # conda-forge's Prometheus has no promtool, and installing Debian's starts a server.
   deb_tool promtool promtool prometheus
   deb_tool busybox busybox-static
+  deb_tool gh gh
   for package in e2e/testdata/oidc e2e/testdata/clients deploy/compose/oidc sdk/typescript; do
     cd "$ROOT/$package"
     # npm writes this file last.

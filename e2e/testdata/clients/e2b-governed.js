@@ -13,7 +13,7 @@ test('policy, gates, quotas, evidence and the kill switch', async (t) => {
   assert.deepEqual([await reach(box, 'https://pay.test/'), await reach(box, 'https://other.test/')], ['ok', 'no_rule']);
   await assert.rejects(box.commands.run('true', { user: 'root' }), /sandbox.root/);
   await box.pause();
-  assert.equal((await fetch(`http://${box.getHost(3000)}/`)).status, 404);
+  assert.match(await (await fetch(`http://${box.getHost(3000)}/`)).text(), /must open it as public/);
   assert.equal((await box.getInfo()).state, 'paused', 'a visitor at a closed port wakes nothing');
   await box.connect();
   await assert.rejects(Sandbox.create('base'), { name: 'RateLimitError', message: /max_sessions/ });

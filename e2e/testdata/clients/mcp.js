@@ -83,11 +83,11 @@ test('a task with no session gets one', async (t) => {
 test('a session is replaced only if that undoes nothing', async (t) => {
   for (const [path, body] of [[], ['narrow', 'rules: [{effect: deny, host: pay.test}]'], ['kill', { reason: 'a test', mode: 'destroy' }]]) {
     const task = await asBackend('POST', '/tasks', { purpose: 'chat', policy: 'p' });
-    const { call, text } = await connect(t, overHTTP((await asBackend('POST', `/tasks/${task.id}/tokens`, {})).token));
+    const { text } = await connect(t, overHTTP((await asBackend('POST', `/tasks/${task.id}/tokens`, {})).token));
     await text('run_command', { command: 'true' });
     const [{ id }] = (await native('GET', `/sessions?task_id=${task.id}`)).items;
     if (path) await native('POST', `/sessions/${id}/${path}`, body);
-    await call('run_command', { command: 'CRASH' });
+    if (path !== 'kill') await native('POST', `/sessions/${id}/pause`, { keep_seconds: 1 });
     await eventually(async () => (await native('GET', `/sessions/${id}`)).ended_at);
     assert.match(await text('run_command', { command: 'true' }, Boolean(path)), path ? /has been stopped/ : /A new sandbox/);
   }
