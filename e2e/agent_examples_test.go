@@ -28,3 +28,11 @@ func TestTheOpenAIAgentsExample(t *testing.T) {
 func TestTheToolLoopExample(t *testing.T) {
 	assert.Regexp(t, `(?s)\$ head .*revenue.*\$ echo \d+ >total\.txt.*The total is \d+, .*in the sandbox\n\d+$`, runExample(t, "tool-loop"))
 }
+
+func TestTheCodingAgentExample(t *testing.T) {
+	shown := runExample(t, "coding-agent", "npm_config_offline=true")
+	for _, model := range []string{`claude-\S+, .* tool call Bash`, `gpt-\S+, .* tool call exec`} {
+		assert.Regexp(t, `model\.prompt .*Assistants must first run.*\n.*model\.reply .*`+model+`.*HEAD:main.*\n.* denied .*git-receive-pack`, shown)
+	}
+	assert.Contains(t, shown, "opened pull request 2: agent/")
+}

@@ -75,4 +75,5 @@ if [ "$1" = test ]; then
     [ node_modules/.package-lock.json -nt package-lock.json ] || slow "Installing the npm packages of $package" npm ci --include=dev
   done
   slow "Preparing the OpenAI Agents example" "$ROOT/examples/openai-agents/install"
+  slow "Fetching the coding agents of the example" "$ROOT/examples/coding-agent/install"
 fi
