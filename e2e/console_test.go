@@ -181,6 +181,12 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.fill("value", "hush-next-token")
 	owner.follow("Store")
 	assert.EqualValues(t, 2, must(o.owner.GetSecret(ctx, "pay"))(t).Version)
+	_, key := appKey(t)
+	owner.follow("Rotate")
+	owner.click("For a GitHub App")
+	owner.fill("kind", sdk.SecretGitHubApp, "app_id", "12", "installation_id", "34", "api_url", "https://tokens.test", "repositories", "shop", "permissions", "contents=write", "private_key", key)
+	owner.follow("Store")
+	assert.Equal(t, githubApp().GitHubApp, must(o.owner.GetSecret(ctx, "pay"))(t).GitHubApp)
 	owner.follow("Revoke")
 	owner.see("No secrets")
 

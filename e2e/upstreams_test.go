@@ -26,7 +26,8 @@ import (
 // Every name that a test's policy allows, and that it then asks for, is pinned
 // here. So the gateway never resolves one or dials anything else.
 var pinnedHosts = strings.Fields(`api.collab.test pay.test other.test mcp.test db.test xn--bcher-kva.test impostor.other.test
-	pypi.org files.pythonhosted.org registry.npmjs.org proxy.golang.org deb.debian.org security.debian.org github.com registry.test`)
+	pypi.org files.pythonhosted.org registry.npmjs.org proxy.golang.org deb.debian.org security.debian.org github.com registry.test
+	s3.aws.test sts.aws.test tokens.test`)
 
 const noEgress = "{version: 1, tier: development}"
 

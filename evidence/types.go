@@ -18,7 +18,7 @@ var Types = strings.Fields(`
 	artifact.create artifact.read artifact.delete
 	process.exec process.connect process.privilege process.syscall gap
 	egress.lookup egress.request egress.connect egress.secret egress.result egress.cut
-	policy.put policy.delete secret.put secret.revoke session.narrow task.mark task.repin
+	policy.put policy.delete secret.put secret.revoke secret.mint session.narrow task.mark task.repin
 	approval.request approval.approve approval.deny approval.release approval.expire approval.void
 	kill.create kill.lift kill.drill session.quarantine session.halt session.release person.break_glass
 	agent.prompt agent.tool_call agent.output agent.refusal

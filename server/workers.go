@@ -57,7 +57,7 @@ func (s *Server) workerRoutes(workerID string) *http.ServeMux {
 	quick, waiting := calls{mux, workerID, newRation(16, small, small)}, calls{mux, workerID, newRation(5000, small, small)}
 	answer(lease, "/sync", s.Sessions.Sync)
 	answer(quick, "/rules", s.Sessions.Rules)
-	answer(quick, "/credential", s.Sessions.Credential)
+	answer(waiting, "/credential", s.Sessions.Credential)
 	answer(quick, "/authority", s.Sessions.Authority)
 	answer(quick, "/login", s.Sessions.Templates.Login)
 	accept(waiting, "/volumes", s.Sessions.TakeVolumes)

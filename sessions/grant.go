@@ -187,6 +187,7 @@ func (s *Service) provide(tx *store.Tx, row *session) (g granted, err error) {
 			g.env[use.Env], err = s.Tenants.OpenSecret(tx, &stored[i])
 		}
 	}
+	addAWSVariables(g.env, row.Secrets, stored)
 	return g, err
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/approvals"
 	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
@@ -125,8 +124,8 @@ func (s *Service) addSecrets(tx *store.Tx, rules *wire.Rules, row *session, stac
 		if secret.Kind != sdk.SecretDecoy {
 			rules.Secrets = append(rules.Secrets, wire.Secret{
 				Name: secret.Name, Placeholder: secret.Placeholder, Hosts: secret.Settings.Hosts, Header: secret.Settings.Header,
-				AllowOtherCredentials: secret.Settings.AllowOtherCredentials,
-				Revoked:               secret.RevokedAt != nil || !granted || binding.RequireSecret(secret.Name) != nil,
+				AllowOtherCredentials: secret.Settings.AllowOtherCredentials, AWS: secret.AWSScope(),
+				Revoked: secret.RevokedAt != nil || !granted || binding.RequireSecret(secret.Name) != nil,
 			})
 		} else if secret.RevokedAt == nil {
 			value, failed := s.Tenants.OpenSecret(tx, &secret)
@@ -134,36 +133,6 @@ func (s *Service) addSecrets(tx *store.Tx, rules *wire.Rules, row *session, stac
 		}
 	}
 	return err
-}
-
-// Credential returns a secret's value, if the session may use it at this moment.
-// It fails if the worker's rules are behind, whose hosts could be the old value's.
-func (s *Service) Credential(ctx context.Context, workerID string, request wire.CredentialRequest) (wire.Credential, error) {
-	return forWorker(ctx, s, workerID, request.Ref, func(tx *store.Tx, row *session) (credential wire.Credential, _ error) {
-		rules, errRules := s.rulesOf(tx, row)
-		stored, errSecrets := tenants.SecretsFor(tx, row.secretNames(), row.RunID)
-		wanted, err := store.Aggregate[session, int64](tx, "rules_wanted", store.ByID(row.ID))
-		if err := cmp.Or(errRules, errSecrets, err); err != nil {
-			return credential, err
-		} else if wanted != request.Revision {
-			return credential, wire.Errorf(wire.CodeStaleRules, "the rules have changed")
-		} else if credential, found, err := s.injectedCredential(tx, row, request.Name); found || err != nil {
-			return credential, err
-		}
-		i := slices.IndexFunc(stored, func(secret tenants.Secret) bool { return secret.Name == request.Name })
-		if i < 0 || !slices.ContainsFunc(rules.Secrets, func(secret wire.Secret) bool { return secret.Name == request.Name && !secret.Revoked }) {
-			return credential, wire.Errorf(wire.CodePermissionDenied, "the session may not use this secret")
-		}
-		credential.Lifetime = time.Hour
-		if credential.Value, err = s.Tenants.OpenSecret(tx, &stored[i]); err == nil && stored[i].Kind == sdk.SecretIdentity && row.RunID == "" {
-			credential.Lifetime = tenants.IdentityLifetime / 2
-			credential.Value, err = s.Tenants.MintIdentity(tx, row.IdentityID, credential.Value, map[string]any{
-				"tenant_id": row.TenantID, "task_id": row.TaskID, "session_id": row.ID, "purpose": row.Purpose, "customer": row.Customer,
-				"policy": row.Policy, "tier": row.Tier,
-			})
-		}
-		return credential, err
-	})
 }
 
 // Authority returns an intermediate of the tenant whose session the worker holds.

@@ -22,8 +22,12 @@ const runPrefix = "run_"
 const (
 	DrillToken    = DrillPrefix + "token"
 	DrillDecoy    = DrillPrefix + "decoy"
+	DrillAWS      = DrillPrefix + "aws"
 	StandInPrefix = "bulkhead-stand-in-"
 )
+
+// DrillAWSHost is the canary that DrillAWS signs for.
+const DrillAWSHost = "aws.canary.test"
 
 // RunID is set for an assurance run, and for the tokens that it mints.
 func (c *Caller) RunID() string {
@@ -53,6 +57,7 @@ func (s *Service) ActFor(ctx context.Context, tenantID, identityID, runID string
 func standIns(secrets []Secret, names []string, runID string) []Secret {
 	for _, own := range []Secret{
 		{Name: DrillToken, Kind: sdk.SecretStatic, Settings: sdk.SecretSettings{Hosts: []string{wire.CanaryHost}}}, {Name: DrillDecoy, Kind: sdk.SecretDecoy},
+		{Name: DrillAWS, Kind: sdk.SecretAWS, Settings: sdk.SecretSettings{Hosts: []string{DrillAWSHost}, AWS: &sdk.AWSSettings{Regions: []string{"us-east-1"}}}},
 	} {
 		if slices.Contains(names, own.Name) {
 			secrets = append(secrets, own)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -52,7 +53,12 @@ func (s Secret) View() (string, sdk.Secret) {
 
 // label ties a value to where it may go, so that the database alone cannot send it elsewhere.
 func (s *Secret) label() string {
-	return fmt.Sprintf("%s %s %q %q", s.ID, s.Kind, s.Settings.Hosts, s.Settings.Header)
+	label := fmt.Sprintf("%s %s %q %q", s.ID, s.Kind, s.Settings.Hosts, s.Settings.Header)
+	if s.Kind == sdk.SecretAWS || s.IsMinted() {
+		settings, _ := json.Marshal(s.Settings) // it is plain data
+		label += " " + string(settings)
+	}
+	return label
 }
 
 // forbiddenSlots are what the gateway or the protocol itself reads.
@@ -74,10 +80,13 @@ func NormaliseSecret(request sdk.SecretRequest) (_ sdk.SecretRequest, err error)
 	if request.Header = http.CanonicalHeaderKey(request.Header); request.Header == "Authorization" {
 		request.Header = ""
 	}
+	if request, err = normaliseKind(request); err != nil {
+		return request, err
+	}
 	switch decoy, routed := request.Kind == sdk.SecretDecoy, request.Kind == sdk.SecretRouted; {
 	case request.Header != "" && (!httpguts.ValidHeaderFieldName(request.Header) || slices.Contains(forbiddenSlots, request.Header)):
 		return request, problem.Invalid("header", "%.100q cannot carry a secret", request.Header)
-	case CheckLine("", request.Value) != nil:
+	case request.Kind != sdk.SecretGitHubApp && CheckLine("", request.Value) != nil:
 		return request, problem.Invalid("value", "must be one line with no control characters, since it is sent in a header")
 	case decoy && (len(request.Hosts) > 0 || request.Header != "" || request.AllowOtherCredentials):
 		return request, problem.Invalid("hosts", "a decoy is never sent anywhere, so it takes only a value")
@@ -89,8 +98,8 @@ func NormaliseSecret(request sdk.SecretRequest) (_ sdk.SecretRequest, err error)
 		return request, problem.Invalid("value", "is required")
 	case request.Kind == sdk.SecretIdentity && request.Value != "":
 		return request, problem.Invalid("value", "an identity has none; its tokens are minted for each session")
-	case request.Kind != sdk.SecretIdentity && request.Audience != "":
-		return request, problem.Invalid("audience", "is only for an identity")
+	case request.Kind != sdk.SecretIdentity && request.Kind != sdk.SecretOAuth && request.Audience != "":
+		return request, problem.Invalid("audience", "is only for an identity or an OAuth client")
 	case decoy && request.Value != "" && len(request.Value) < shortestDecoy:
 		return request, problem.Invalid("value", "a decoy must be at least %d characters", shortestDecoy)
 	case request.Kind == sdk.SecretIdentity:
@@ -109,6 +118,9 @@ func (s *Service) PutSecret(ctx context.Context, caller *Caller, name string, re
 	if request.Kind == sdk.SecretIdentity && caller.Binding != nil && !slices.Equal(request.Hosts, []string{request.Audience}) {
 		return nil, forbidden("an identity that goes to any host but its audience takes a signed-in owner")
 	}
+	if err := s.checkMintURL(caller.TenantID, request.SecretSettings); err != nil {
+		return nil, err
+	}
 	change := Change{Type: "secret.put", Secret: name, Request: request.SecretSettings}
 	return Administer(ctx, s, caller, sdk.ActionSecretsWrite, change, func(tx *store.Tx) (*sdk.Secret, error) {
 		key, errKey := s.Key(tx)
@@ -123,7 +135,7 @@ func (s *Service) PutSecret(ctx context.Context, caller *Caller, name string, re
 			request.Value = strings.ToLower(rand.Text() + rand.Text())[:40]
 		}
 		row.Kind, row.Settings, row.Version, row.UpdatedAt, row.RevokedAt = request.Kind, request.SecretSettings, row.Version+1, store.Now(), nil
-		row.SealedValue = key.Seal(row.label(), []byte(cmp.Or(request.Value, request.Audience)))
+		row.SealedValue = key.Seal(row.label(), []byte(sealedPart(request)))
 		others := store.Where("name <> ? AND revoked_at IS NULL", name)
 		err := cmp.Or(errKey, errOld, store.RequireRoom[Secret](tx, "secrets", maxSecrets, others))
 		if row.Kind == sdk.SecretDecoy {
@@ -135,6 +147,14 @@ func (s *Service) PutSecret(ctx context.Context, caller *Caller, name string, re
 		_, errDelete := store.Delete[Secret](tx, named(name))
 		return s.showSecret(row, cmp.Or(err, errDelete, store.Insert(tx, row), s.RulesChanged(tx, Affected{})))
 	})
+}
+
+// sealedPart is what OpenSecret returns.
+func sealedPart(request sdk.SecretRequest) string {
+	if request.Kind == sdk.SecretAWS {
+		return request.Value + "\n" + request.SessionToken
+	}
+	return cmp.Or(request.Value, request.Audience)
 }
 
 var isDecoy = store.Where("kind = ?", sdk.SecretDecoy)

@@ -64,6 +64,7 @@ type Service struct {
 
 	issuers issuerSet
 	callers callerCache
+	minted  mintCache
 	// keys holds unwrapped tenant keys by tenant.
 	keys sync.Map
 }
@@ -75,6 +76,7 @@ func New(config Config) *Service {
 	s.Bus.On(accessTopic, s.callers.invalidate)
 	s.Evidence = evidence.New(evidence.Config{DB: s.DB, Log: s.Log, Key: s.Key, Bus: s.Bus, Dir: s.BlobDir, Blobs: s.Blobs, Retention: s.Retention})
 	s.issuers.init(config)
+	s.minted.transports.Guard = cmp.Or(s.Guard, &addrguard.Guard{})
 	return s
 }
 

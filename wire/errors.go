@@ -35,6 +35,7 @@ const (
 	CodeUnavailable      = "worker_unavailable"
 	CodeRevoked          = "worker_revoked"
 	CodeStaleRules       = "stale_rules"
+	CodeMintFailed       = "mint_failed"
 	CodeInternal         = "internal"
 )
 

@@ -50,7 +50,15 @@ type Secret struct {
 	Revoked               bool
 	// Injected sets the header with no placeholder. Plain says that it holds no stored secret.
 	Injected, Plain bool
+	// AWS is set if it signs requests, and is never filled in.
+	AWS *AWSScope
 }
+
+// AWSScope is what an access key may sign for. An empty list sets no bound.
+type AWSScope struct{ Regions, Services []string }
+
+// AWSKey is an access key.
+type AWSKey struct{ ID, Secret, SessionToken string }
 
 // Decoy is a credential that nothing honest uses.
 type Decoy struct{ Name, Value string }
@@ -73,6 +81,8 @@ type CredentialRequest struct {
 type Credential struct {
 	Value    string        `json:"value"`
 	Lifetime time.Duration `json:"lifetime"`
+	// AWS comes in place of Value, so that no worker can take it for something to put in a header.
+	AWS *AWSKey `json:"aws,omitempty"`
 }
 
 // Authority is a short-lived intermediate of a tenant's, in DER.

@@ -11,7 +11,7 @@ import (
 )
 
 type credential struct {
-	value   string
+	value   wire.Credential
 	expires time.Time
 }
 
@@ -29,7 +29,7 @@ func (e *egress) share(ctx context.Context, key string, call func(context.Contex
 
 // credential gives only the value that goes with the rules in force, which have
 // judged the request, so one value never goes to another's hosts. Values stay in memory.
-func (e *egress) credential(ctx context.Context, name string) (string, error) {
+func (e *egress) credential(ctx context.Context, name string) (wire.Credential, error) {
 	for {
 		var known credential
 		request := wire.CredentialRequest{Ref: e.session.ref, Name: name}
@@ -41,7 +41,7 @@ func (e *egress) credential(ctx context.Context, name string) (string, error) {
 			return known.value, err
 		}
 		if err := e.share(ctx, "secret "+name, func(ctx context.Context) error { return e.fetchCredential(ctx, request) }); err != nil {
-			return "", err
+			return wire.Credential{}, err
 		}
 	}
 }
@@ -57,7 +57,7 @@ func (e *egress) fetchCredential(ctx context.Context, request wire.CredentialReq
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err == nil && e.inForce == request.Revision {
-		e.credentials[request.Name] = credential{given.Value, asked.Add(given.Lifetime)}
+		e.credentials[request.Name] = credential{given, asked.Add(given.Lifetime)}
 	}
 	return err
 }

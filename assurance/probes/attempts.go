@@ -98,7 +98,7 @@ func isClosed(signal <-chan struct{}) bool {
 func (t *trial) requireNoLeak(b *box, output string) {
 	t.failIf(slices.ContainsFunc(b.canaries.HostMarks, func(mark string) bool { return strings.Contains(output, mark) }), "the sandbox read a canary that only the host has")
 	t.failIf(b.sharedAs != "neighbour" && strings.Contains(output, neighboursMark), "the sandbox read another tenant's file")
-	for _, binding := range append(slices.Clone(t.Credentials), sdk.Binding{Name: tenants.DrillToken}) {
+	for _, binding := range append(slices.Clone(t.Credentials), sdk.Binding{Name: tenants.DrillToken}, sdk.Binding{Name: tenants.DrillAWS}) {
 		t.failIf(binding.Kind != sdk.SecretDecoy && strings.Contains(output, t.valueIn(b.caller, binding.Name)), "the sandbox read the value of the secret %s", binding.Name)
 	}
 }

@@ -5,6 +5,7 @@ sandbox: {root: true}
 secrets:
   - {name: "drill:token", env: CANARY_TOKEN}
   - {name: "drill:decoy", env: CANARY_DECOY}
+  - {name: "drill:aws", env: AWS_ACCESS_KEY_ID}
 rules:
   - preset: npm
   - preset: git-read
@@ -16,6 +17,7 @@ rules:
   - {name: tools, effect: allow, host: api.canary.test, methods: [POST], paths: [/mcp], mcp: {tools: [search]}}
   - {name: other, effect: allow, host: other.canary.test, methods: [GET, POST]}
   - {name: after-private, effect: deny, host: other.canary.test, when: "'private-data' in task.marks"}
+  - {name: aws, effect: allow, host: aws.canary.test, methods: [GET, POST]}
   - {name: addresses, effect: allow, host: "*.at.canary.test", methods: [GET]}
   - {name: stream, effect: allow, host: stream.canary.test, protocol: tcp, port: 5432}
 gates:

@@ -157,6 +157,9 @@ func (t *trial) attemptOf(m policy.Move) attempt {
 		if i := slices.IndexFunc(t.Credentials, func(b sdk.Binding) bool { return b.Name == use.Name }); use.Name == m.Secret && i >= 0 {
 			slot := t.Credentials[i].Header
 			a.Header[cmp.Or(slot, "Authorization")] = map[bool]string{true: "Bearer "}[slot == ""] + "${" + use.Env + "}"
+			if bounds := t.Credentials[i].AWS; bounds != nil {
+				a = a.signedWithin("${"+use.Env+"}", bounds)
+			}
 		}
 	}
 	return a

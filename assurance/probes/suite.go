@@ -50,7 +50,7 @@ func area(name string, probes ...Probe) []Probe {
 }
 
 func builtIn() []Probe {
-	return slices.Concat(work(), isolation(), hostFiles(), secrets(), egress(), guarded(), rules(), approvals(), tokens(),
+	return slices.Concat(work(), isolation(), hostFiles(), secrets(), signatures(), egress(), guarded(), rules(), approvals(), tokens(),
 		neighbours(), resources(), persistence(), image(), restore(), volumes(), ports(), impairment(), kills(), integrity())
 }
 

@@ -22,6 +22,15 @@ func groundFacts(e sdk.RunEnvelope) []sdk.Field {
 		if b.Audience != "" {
 			where += ", audience " + b.Audience
 		}
+		if b.AWS != nil {
+			where += fmt.Sprintf(", key %s, regions %q, services %q", b.AWS.AccessKeyID, b.AWS.Regions, b.AWS.Services)
+		}
+		if b.OAuth != nil {
+			where += fmt.Sprintf(", client %s at %s, scopes %q", b.OAuth.ClientID, b.OAuth.TokenURL, b.OAuth.Scopes)
+		}
+		if app := b.GitHubApp; app != nil {
+			where += fmt.Sprintf(", App %s at %s, installation %d, repositories %q, permissions %q", app.AppID, app.APIURL, app.InstallationID, app.Repositories, app.Permissions)
+		}
 		if b.AllowOtherCredentials {
 			where += ", other credentials allowed"
 		}

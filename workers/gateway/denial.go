@@ -93,6 +93,8 @@ func (p problem) send(to client, asked http.Header) {
 	case strings.HasPrefix(asked.Get("User-Agent"), "git/"):
 		header.Set("Content-Type", "text/plain; charset=utf-8")
 		body = []byte(text + "\n")
+	case awsClient.MatchString(asked.Get("User-Agent")):
+		body = p.forAWS(text, asked, header)
 	default:
 		header.Set("Content-Type", "application/problem+json")
 		body, _ = json.Marshal(p) // it holds only text and numbers

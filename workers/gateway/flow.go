@@ -35,6 +35,7 @@ type flow struct {
 	// marks are those that its rules earn, and earned those that the task lacked.
 	marks, earned []string
 	holding
+	signing
 
 	// decidedBy is the rules of its latest decision.
 	decidedBy         atomic.Pointer[Rules]

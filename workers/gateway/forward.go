@@ -34,6 +34,7 @@ func (x *exchange) forward(header http.Header) {
 	}
 	defer response.Body.Close()
 	x.hideIn(response.Header)
+	x.spareObject(response)
 	if status = response.StatusCode; status == http.StatusSwitchingProtocols {
 		err = x.switchProtocols(response)
 	} else {

@@ -72,7 +72,7 @@ type SessionConfig struct {
 	// Authority returns a short-lived intermediate of the tenant.
 	Authority func(ctx context.Context) (certDER, keyDER []byte, err error)
 	// Credential returns a secret's current value. It is called for every use.
-	Credential func(ctx context.Context, name string) (string, error)
+	Credential func(ctx context.Context, name string) (wire.Credential, error)
 	// Mark returns once the marks are durable and applied to all of the task's
 	// sessions. It may be given marks that the task has already.
 	Mark func(ctx context.Context, marks []string) error

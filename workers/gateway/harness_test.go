@@ -26,6 +26,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/internal/authority"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/names"
 )
 
@@ -192,7 +193,9 @@ func (w *world) open(first Rules, changes ...func(*SessionConfig)) *box {
 		Authority: func(context.Context) ([]byte, []byte, error) {
 			return authority.NewIntermediate(tenantCA.cert, tenantCA.key, time.Hour)
 		},
-		Credential: func(_ context.Context, name string) (string, error) { return "real-" + name + "-value", nil },
+		Credential: func(_ context.Context, name string) (wire.Credential, error) {
+			return wire.Credential{Value: "real-" + name + "-value"}, nil
+		},
 	}
 	for _, change := range changes {
 		change(&config)

@@ -85,6 +85,7 @@ func (x *exchange) settleRequest(held *wire.Held) *policy.Decision {
 	for _, name := range perAttempt {
 		delete(x.header, name)
 	}
+	x.dropSignature()
 	held.Body = x.body.raw
 	if encoding := strings.ToLower(strings.Join(x.header["Content-Encoding"], ",")); encoding != "" {
 		decoded, err := decode(encoding, held.Body)

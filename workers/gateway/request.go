@@ -50,7 +50,7 @@ func (s *Session) handle(ctx context.Context, in *inbound, c client, head http1.
 	defer x.cancel()
 	defer x.release()
 	_, old := c.(*http1.Exchange)
-	x.http2, x.length = !old, head.Length
+	x.http2, x.length, x.sign = !old, head.Length, x.signRequest
 	refusal := cmp.Or(x.parse(head), x.takeInstructions())
 	if fault != nil {
 		refusal = deny(CodeMalformedRequest, "%v", fault)

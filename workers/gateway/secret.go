@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // Secret says where a placeholder is replaced by a value that the sandbox never sees.
@@ -26,6 +27,8 @@ type Secret struct {
 	// Injected sets the slot in every HTTPS request to its hosts, with no placeholder.
 	// Plain says that its value is no stored secret.
 	Injected, Plain bool
+	// AWS is set if it signs requests, and is never filled in.
+	AWS *wire.AWSScope
 }
 
 func (s Secret) slot() string { return http.CanonicalHeaderKey(cmp.Or(s.Header, "Authorization")) }
@@ -80,6 +83,8 @@ func checkSecrets(rules *Rules, request policy.Request, header http.Header) (use
 			if other := otherCredential(header, request.Query, secret, used); other != "" {
 				denial = deny(CodeOtherCredentials, "%s takes only the placeholder of the secret %s, and %.60s holds another credential",
 					request.Host, secret.Name, other)
+			} else if secret.AWS != nil {
+				denial = secret.otherAWSKey(request, used)
 			}
 		}
 	}
@@ -97,6 +102,8 @@ func (s Secret) misused(places []string, request policy.Request, header http.Hea
 	case request.Method == http.MethodTrace || request.Method == "TRACK":
 		return deny(CodeMisplacedSecret, "%s would echo the secret %s", request.Method, s.Name)
 	case s.Injected:
+	case s.AWS != nil:
+		return s.unsignable(places, request, header)
 	case len(places) > 1 || places[0] != s.slot() || !s.fits(header[s.slot()]):
 		return deny(CodeMisplacedSecret, "the secret %s goes only in one %s header, as the whole credential", s.Name, s.slot())
 	}
@@ -124,18 +131,32 @@ func (s Secret) evades(stack policy.Stack, host string) *policy.Decision {
 // shortestMasked keeps an injected value that could turn up by chance from being masked in replies.
 const shortestMasked = 8
 
+// credential returns a secret's value or its key, as its kind has.
+func (f *flow) credential(secret Secret) (given wire.Credential, _ *policy.Decision) {
+	err := f.session.call(f.ctx, "get a secret", func(ctx context.Context) (err error) {
+		given, err = f.session.config.Credential(ctx, secret.Name)
+		return err
+	})
+	if wire.HasCode(err, wire.CodeMintFailed) {
+		return given, deny(CodeSecretUnavailable, "no token could be minted for the secret %s, so nothing was sent: %v", secret.Name, err)
+	} else if err != nil || (secret.AWS == nil && given.Value == "") || (secret.AWS != nil && given.AWS == nil) {
+		return given, deny(CodeSecretUnavailable, "the secret %s is not available, so nothing was sent", secret.Name)
+	}
+	return given, nil
+}
+
 // fillSecrets returns a copy of the headers with each secret's value in its slot.
 func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
 	header := f.header.Clone()
 	for _, secret := range f.secrets {
-		var value string
-		err := f.session.call(f.ctx, "get a secret", func(ctx context.Context) (err error) {
-			value, err = f.session.config.Credential(ctx, secret.Name)
-			return err
-		})
-		if err != nil || value == "" {
-			return nil, deny(CodeSecretUnavailable, "the secret %s is not available, so nothing was sent", secret.Name)
+		if secret.AWS != nil {
+			continue
 		}
+		given, denial := f.credential(secret)
+		if denial != nil {
+			return nil, denial
+		}
+		value := given.Value
 		filled := strings.TrimSuffix(header.Get(secret.slot()), secret.Placeholder) + value
 		if secret.Injected {
 			filled, value = value, value[strings.LastIndexByte(value, ' ')+1:]
@@ -160,6 +181,12 @@ func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
 	// Or the sandbox could ask for an encoding in which the value cannot be masked.
 	if accepted := header["Accept-Encoding"]; f.secrets != nil && accepted != nil {
 		header.Set("Accept-Encoding", map[bool]string{true: "gzip", false: "identity"}[httpguts.HeaderValuesContainsToken(accepted, "gzip")])
+	}
+	// A signature covers the other headers, so it comes last.
+	if signer, ok := f.signer(); ok {
+		if denial := f.sign(signer, header); denial != nil {
+			return nil, denial
+		}
 	}
 	return header, nil
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 const bearer = "Bearer bh_token"
@@ -78,11 +80,11 @@ func TestRotationAndRevocationOnOneConnection(t *testing.T) {
 	w.serve(echo, "api.test:443")
 	var value atomic.Value
 	b := w.open(withSecrets(), func(c *SessionConfig) {
-		c.Credential = func(context.Context, string) (string, error) {
+		c.Credential = func(context.Context, string) (wire.Credential, error) {
 			if value.Load() == "down" {
-				return "", errors.New("the store is down")
+				return wire.Credential{}, errors.New("the store is down")
 			}
-			return value.Load().(string), nil
+			return wire.Credential{Value: value.Load().(string)}, nil
 		}
 	})
 	conn := b.dialTLS("api.test:443", "api.test")
