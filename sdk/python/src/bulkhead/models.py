@@ -23,6 +23,15 @@ class APIKey:
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
+class AWSSettings:
+    access_key_id: str
+    regions: list[str] = dataclasses.field(default_factory=list)
+    """The first is the sandbox's AWS_REGION. Default: any"""
+    services: list[str] = dataclasses.field(default_factory=list)
+    """Signing names, such as s3. Default: any but those that hand out credentials"""
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
 class Action:
     summary: str
     agent_words: str | None = None
@@ -133,13 +142,19 @@ class Binding:
     allow_other_credentials: bool = False
     """Let a sandbox send these hosts credentials of its own"""
     audience: str | None = None
-    """Of an identity token. Default: the first host"""
+    """Of an OAuth token, or of an identity token, whose default is the first host"""
+    aws: AWSSettings | None = None
+    """Required for the kind aws"""
+    github_app: GitHubAppSettings | None = None
+    """Required for the kind github-app"""
     header: str | None = None
     """The one place where it is filled in. Default: Authorization, Basic included"""
     hosts: list[str] = dataclasses.field(default_factory=list)
     """Names, or *.name. Required, but for a decoy or a routed secret."""
     kind: str | None = None
     """Default: static"""
+    oauth: OAuthSettings | None = None
+    """Required for the kind oauth"""
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
@@ -530,6 +545,19 @@ class Gate:
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
+class GitHubAppSettings:
+    app_id: str
+    """The App's ID, or its client ID"""
+    installation_id: int
+    repositories: list[str] = dataclasses.field(default_factory=list)
+    """Names, without the owner"""
+    permissions: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Each is read, write or admin, as in contents: write"""
+    api_url: str | None = None
+    """Default: https://api.github.com"""
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
 class Hit:
     session_id: str
     worker_id: str
@@ -706,6 +734,13 @@ class Member:
 class Metrics:
     samples: list[Sample] = dataclasses.field(default_factory=list)
     """Oldest first: one every 5 seconds for 15 minutes"""
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class OAuthSettings:
+    token_url: str
+    client_id: str
+    scopes: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
@@ -1109,7 +1144,11 @@ class Secret:
     allow_other_credentials: bool = False
     """Let a sandbox send these hosts credentials of its own"""
     audience: str | None = None
-    """Of an identity token. Default: the first host"""
+    """Of an OAuth token, or of an identity token, whose default is the first host"""
+    aws: AWSSettings | None = None
+    """Required for the kind aws"""
+    github_app: GitHubAppSettings | None = None
+    """Required for the kind github-app"""
     header: str | None = None
     """The one place where it is filled in. Default: Authorization, Basic included"""
     hosts: list[str] = dataclasses.field(default_factory=list)
@@ -1118,6 +1157,8 @@ class Secret:
     """Of an identity token. It serves OIDC discovery."""
     kind: str | None = None
     """Default: static"""
+    oauth: OAuthSettings | None = None
+    """Required for the kind oauth"""
     rollout: Rollout | None = dataclasses.field(default=None, repr=False)
     """Only after a change"""
 

@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from typing_extensions import Required
 
 
+class AWSSettings(TypedDict, total=False):
+    access_key_id: Required[str]
+    regions: Sequence[str]
+    """The first is the sandbox's AWS_REGION. Default: any"""
+    services: Sequence[str]
+    """Signing names, such as s3. Default: any but those that hand out credentials"""
+
+
 class Acceptance(TypedDict, total=False):
     code: Required[str]
 
@@ -222,6 +230,18 @@ class ForkRequest(TypedDict, total=False):
     """Default: 900"""
 
 
+class GitHubAppSettings(TypedDict, total=False):
+    api_url: str
+    """Default: https://api.github.com"""
+    app_id: Required[str]
+    """The App's ID, or its client ID"""
+    installation_id: Required[int]
+    permissions: Required[Mapping[str, str]]
+    """Each is read, write or admin, as in contents: write"""
+    repositories: Required[Sequence[str]]
+    """Names, without the owner"""
+
+
 class GroupChange(TypedDict, total=False):
     groups: Required[Sequence[str]]
 
@@ -303,6 +323,12 @@ class LinkRequest(TypedDict, total=False):
 
 class MemberChange(TypedDict, total=False):
     roles: Required[Sequence[Literal["owner", "developer", "approver", "auditor"]]]
+
+
+class OAuthSettings(TypedDict, total=False):
+    client_id: Required[str]
+    scopes: Sequence[str]
+    token_url: Required[str]
 
 
 class PauseRequest(TypedDict, total=False):
@@ -448,15 +474,23 @@ class SecretRequest(TypedDict, total=False):
     allow_other_credentials: bool
     """Let a sandbox send these hosts credentials of its own"""
     audience: str
-    """Of an identity token. Default: the first host"""
+    """Of an OAuth token, or of an identity token, whose default is the first host"""
+    aws: AWSSettings
+    """Required for the kind aws"""
+    github_app: GitHubAppSettings
+    """Required for the kind github-app"""
     header: str
     """The one place where it is filled in. Default: Authorization, Basic included"""
     hosts: Sequence[str]
     """Names, or *.name. Required, but for a decoy or a routed secret."""
-    kind: Literal["static", "identity", "decoy", "routed"]
+    kind: Literal["static", "identity", "decoy", "routed", "aws", "oauth", "github-app"]
     """Default: static"""
+    oauth: OAuthSettings
+    """Required for the kind oauth"""
+    session_token: str
+    """Of a temporary AWS key. Never returned."""
     value: str
-    """Never returned. An identity has none; a decoy's is made up if it is left out."""
+    """Never returned. An identity has none; a decoy's is made up if it is left out. For aws it is the secret access key, for oauth the client secret, and for github-app the private key in PEM."""
 
 
 class SessionRequest(TypedDict, total=False):

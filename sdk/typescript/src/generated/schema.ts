@@ -13,6 +13,14 @@ export interface APIKey {
   last_used_at?: string;
 }
 
+export interface AWSSettings {
+  access_key_id: string;
+  /** The first is the sandbox's AWS_REGION. Default: any */
+  regions?: Array<string>;
+  /** Signing names, such as s3. Default: any but those that hand out credentials */
+  services?: Array<string>;
+}
+
 export interface Acceptance {
   code: string;
 }
@@ -173,15 +181,21 @@ export interface BacktestRequest {
 export interface Binding {
   /** Let a sandbox send these hosts credentials of its own */
   allow_other_credentials?: boolean;
-  /** Of an identity token. Default: the first host */
+  /** Of an OAuth token, or of an identity token, whose default is the first host */
   audience?: string;
+  /** Required for the kind aws */
+  aws?: AWSSettings;
+  /** Required for the kind github-app */
+  github_app?: GitHubAppSettings;
   /** The one place where it is filled in. Default: Authorization, Basic included */
   header?: string;
   /** Names, or *.name. Required, but for a decoy or a routed secret. */
   hosts?: Array<string>;
   /** Default: static */
-  kind?: "static" | "identity" | "decoy" | "routed";
+  kind?: "static" | "identity" | "decoy" | "routed" | "aws" | "oauth" | "github-app";
   name: string;
+  /** Required for the kind oauth */
+  oauth?: OAuthSettings;
 }
 
 export interface Build {
@@ -671,6 +685,18 @@ export interface Gate {
   widens?: boolean;
 }
 
+export interface GitHubAppSettings {
+  /** Default: https://api.github.com */
+  api_url?: string;
+  /** The App's ID, or its client ID */
+  app_id: string;
+  installation_id: number;
+  /** Each is read, write or admin, as in contents: write */
+  permissions: { [name: string]: string };
+  /** Names, without the owner */
+  repositories: Array<string> | null;
+}
+
 export interface GroupChange {
   groups: Array<string> | null;
 }
@@ -916,6 +942,12 @@ export interface MemberChange {
 export interface Metrics {
   /** Oldest first: one every 5 seconds for 15 minutes */
   samples: Array<Sample>;
+}
+
+export interface OAuthSettings {
+  client_id: string;
+  scopes?: Array<string>;
+  token_url: string;
 }
 
 export interface PauseRequest {
@@ -1393,8 +1425,12 @@ export interface SandboxSettings {
 export interface Secret {
   /** Let a sandbox send these hosts credentials of its own */
   allow_other_credentials?: boolean;
-  /** Of an identity token. Default: the first host */
+  /** Of an OAuth token, or of an identity token, whose default is the first host */
   audience?: string;
+  /** Required for the kind aws */
+  aws?: AWSSettings;
+  /** Required for the kind github-app */
+  github_app?: GitHubAppSettings;
   /** The one place where it is filled in. Default: Authorization, Basic included */
   header?: string;
   /** Names, or *.name. Required, but for a decoy or a routed secret. */
@@ -1402,8 +1438,10 @@ export interface Secret {
   /** Of an identity token. It serves OIDC discovery. */
   issuer?: string;
   /** Default: static */
-  kind?: "static" | "identity" | "decoy" | "routed";
+  kind?: "static" | "identity" | "decoy" | "routed" | "aws" | "oauth" | "github-app";
   name: string;
+  /** Required for the kind oauth */
+  oauth?: OAuthSettings;
   /** Only after a change */
   rollout?: Rollout;
   updated_at: string;
@@ -1413,15 +1451,23 @@ export interface Secret {
 export interface SecretRequest {
   /** Let a sandbox send these hosts credentials of its own */
   allow_other_credentials?: boolean;
-  /** Of an identity token. Default: the first host */
+  /** Of an OAuth token, or of an identity token, whose default is the first host */
   audience?: string;
+  /** Required for the kind aws */
+  aws?: AWSSettings;
+  /** Required for the kind github-app */
+  github_app?: GitHubAppSettings;
   /** The one place where it is filled in. Default: Authorization, Basic included */
   header?: string;
   /** Names, or *.name. Required, but for a decoy or a routed secret. */
   hosts?: Array<string>;
   /** Default: static */
-  kind?: "static" | "identity" | "decoy" | "routed";
-  /** Never returned. An identity has none; a decoy's is made up if it is left out. */
+  kind?: "static" | "identity" | "decoy" | "routed" | "aws" | "oauth" | "github-app";
+  /** Required for the kind oauth */
+  oauth?: OAuthSettings;
+  /** Of a temporary AWS key. Never returned. */
+  session_token?: string;
+  /** Never returned. An identity has none; a decoy's is made up if it is left out. For aws it is the secret access key, for oauth the client secret, and for github-app the private key in PEM. */
   value?: string;
 }
 

@@ -1433,9 +1433,13 @@ class Operations:
         *,
         allow_other_credentials: bool | None = None,
         audience: str | None = None,
+        aws: params.AWSSettings | None = None,
+        github_app: params.GitHubAppSettings | None = None,
         header: str | None = None,
         hosts: Sequence[str] | None = None,
-        kind: Literal["static", "identity", "decoy", "routed"] | None = None,
+        kind: Literal["static", "identity", "decoy", "routed", "aws", "oauth", "github-app"] | None = None,
+        oauth: params.OAuthSettings | None = None,
+        session_token: str | None = None,
         value: str | None = None,
     ) -> models.Secret:
         """Create or rotate a secret.
@@ -1444,11 +1448,15 @@ class Operations:
 
         Args:
             allow_other_credentials: Let a sandbox send these hosts credentials of its own
-            audience: Of an identity token. Default: the first host
+            audience: Of an OAuth token, or of an identity token, whose default is the first host
+            aws: Required for the kind aws
+            github_app: Required for the kind github-app
             header: The one place where it is filled in. Default: Authorization, Basic included
             hosts: Names, or *.name. Required, but for a decoy or a routed secret.
             kind: Default: static
-            value: Never returned. An identity has none; a decoy's is made up if it is left out.
+            oauth: Required for the kind oauth
+            session_token: Of a temporary AWS key. Never returned.
+            value: Never returned. An identity has none; a decoy's is made up if it is left out. For aws it is the secret access key, for oauth the client secret, and for github-app the private key in PEM.
         """
         return self._transport.fetch(
             Call(
@@ -1457,9 +1465,13 @@ class Operations:
                 body={
                     "allow_other_credentials": allow_other_credentials,
                     "audience": audience,
+                    "aws": aws,
+                    "github_app": github_app,
                     "header": header,
                     "hosts": hosts,
                     "kind": kind,
+                    "oauth": oauth,
+                    "session_token": session_token,
                     "value": value,
                 },
             ),
