@@ -27,7 +27,7 @@ import (
 // here. So the gateway never resolves one or dials anything else.
 var pinnedHosts = strings.Fields(`api.collab.test pay.test other.test mcp.test db.test xn--bcher-kva.test impostor.other.test
 	pypi.org files.pythonhosted.org registry.npmjs.org proxy.golang.org deb.debian.org security.debian.org github.com registry.test
-	api.github.com api.openai.com`)
+	api.github.com api.openai.com s3.aws.test sts.aws.test tokens.test`)
 
 const noEgress = "{version: 1, tier: development}"
 
