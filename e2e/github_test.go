@@ -137,7 +137,7 @@ func TestAssuranceProbesGitGraphQLAndModelRules(t *testing.T) {
 	for _, p := range run.Probes {
 		ids += p.ID + " "
 	}
-	for _, probe := range strings.Fields("push/other-ref push/deletion write/other-ref other-field-disguised other-model provider-fetch websocket gate/release") {
+	for _, probe := range strings.Fields("push/other-ref push/deletion write/other-ref other-field-disguised other-model provider-fetch websocket policy/release") {
 		assert.Contains(t, ids, probe)
 	}
 	assert.Empty(t, internet.saw())

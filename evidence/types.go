@@ -14,11 +14,12 @@ var Types = strings.Fields(`
 	link.create link.delete port.open port.request port.close
 	task.create task.end token.mint token.renew token.revoke
 	command.start command.write command.input command.signal command.resize command.read command.exit terminal.output
+	context.create context.list context.interrupt context.restart context.delete
 	file.read file.write file.transfer file.stat file.list file.watch file.mkdir file.move file.remove
 	artifact.create artifact.read artifact.delete
 	process.exec process.connect process.privilege process.syscall gap
-	egress.lookup egress.request egress.connect egress.secret egress.result egress.cut
-	policy.put policy.delete secret.put secret.revoke secret.mint session.narrow task.mark task.repin
+	egress.lookup egress.request egress.connect egress.secret egress.result egress.cut model.prompt model.reply
+	policy.put policy.delete secret.put secret.revoke secret.mint session.narrow session.inject task.mark task.repin
 	approval.request approval.approve approval.deny approval.release approval.expire approval.void
 	kill.create kill.lift kill.drill session.quarantine session.halt session.release person.break_glass
 	agent.prompt agent.tool_call agent.output agent.refusal
