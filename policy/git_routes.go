@@ -144,7 +144,7 @@ func mutationWrite(f *field) (w refWrite) {
 	input := f.arguments.fields["input"]
 	switch f.name {
 	case "createCommitOnBranch":
-		if branch, _ := valueAt(input, "branch").(object); len(branch.fields) == 2 { // a third would be an ID
+		if branch, _ := valueAt(input, "branch").(object); len(branch.fields) == 2 && branch.fields["repositoryNameWithOwner"] != nil { // any other would be an ID
 			repo, _ := branch.fields["repositoryNameWithOwner"].(string)
 			w.repo, w.ref = dotGit.ReplaceAllString(repo, ""), refIn(branch.fields["branchName"], true)
 			w.inexact = w.repo != repo

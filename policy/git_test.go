@@ -55,6 +55,7 @@ var otherWrites = [][2]string{
 	{"POST" + restOfApp + "/branches/agent/tsk_1/fix/rename", `{"new_name":"main"}`},
 	{toGraphQL, commitOn(`repositoryNameWithOwner: "acme/app", branchName: "main"`)},
 	{toGraphQL, commitOn(`id: "REF_main", repositoryNameWithOwner: "acme/app", branchName: "agent/tsk_1/fix"`)},
+	{toGraphQL, commitOn(`id: "REF_main", branchName: "agent/tsk_1/fix"`)},
 	{toGraphQL, gql(`mutation { viewer: updateRef(input: {refId: "REF_main"}) { ref { id } } }`)},
 	{toGraphQL, gql(`mutation { mergePullRequest(input: {pullRequestId: "1"}) { actor { id } } }`)},
 }

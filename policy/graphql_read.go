@@ -120,8 +120,8 @@ func parseRequest(member any, tokens int) (*ast.QueryDocument, object, error) {
 	given, isObject := request.fields["variables"].(object)
 	for _, key := range slices.Sorted(maps.Keys(request.fields)) {
 		// An ID or a hash would have the server run a stored document instead.
-		if extensions, _ := request.fields[key].(object); !slices.Contains([]string{"query", "variables", "operationName"}, key) &&
-			(key != "extensions" || extensions.folded["persistedquery"]) {
+		if extensions, isRead := request.fields[key].(object); !slices.Contains([]string{"query", "variables", "operationName"}, key) &&
+			(key != "extensions" || extensions.folded["persistedquery"] || (!isRead && request.fields[key] != nil)) {
 			return nil, given, fmt.Errorf("a GraphQL request has the key %.60q; send only query, variables and operationName", key)
 		}
 	}
@@ -133,6 +133,10 @@ func parseRequest(member any, tokens int) (*ast.QueryDocument, object, error) {
 		return unicode.IsControl(r) && r != '\n' && r != '\t' || r == '\u2028' || r == '\u2029'
 	}) {
 		return nil, given, errors.New("its GraphQL has a control character or an unusual line end")
+	}
+	// They also differ on where a block string ends, which can hide whole operations.
+	if strings.Contains(source, `"""`) {
+		return nil, given, errors.New("its GraphQL has a block string; send the text in a variable")
 	}
 	parsed, err := parser.ParseQueryWithTokenLimit(&ast.Source{Name: "query", Input: source}, tokens)
 	if err != nil {

@@ -26,11 +26,13 @@ var disguises = []string{
 var malformedQueries = map[string]string{
 	`{"query":"{ read"}`: "does not parse",
 	`{"query":7}`:        "no GraphQL operation",
-	`{"query":"{ read }","Query":"mutation { erase }"}`:             "twice",
-	`{"query":"{ read }","id":"stored"}`:                            "send only",
-	`{"query":"{ read }","extensions":{"persistedQuery":{}}}`:       "send only",
-	`{"query":"{ read }","variables":"{}"}`:                         "not an object",
-	`{"query":"query($a: ID) { read(a: $a) }","variables":{"A":1}}`: "another case",
+	`{"query":"{ read }","Query":"mutation { erase }"}`:                               "twice",
+	`{"query":"{ read }","id":"stored"}`:                                              "send only",
+	`{"query":"{ read }","extensions":{"persistedQuery":{}}}`:                         "send only",
+	`{"query":"{ read }","variables":"{}"}`:                                           "not an object",
+	`{"query":"query($a: ID) { read(a: $a) }","variables":{"A":1}}`:                   "another case",
+	`{"query":"{ read }","extensions":"{}"}`:                                          "send only",
+	gql(`{ read(a: ["""a""""""x"]) } mutation { erase } { read(a: [ #"""` + "\n]) }"): "block string",
 	`[]`:                                     "1 to 100",
 	gql("{ read # \r erase \n }"):            "line end",
 	gql(`{ ...F }`):                          "not defined",
@@ -56,6 +58,8 @@ func TestGraphQLRulesMatchFieldsHoweverTheyAreWritten(t *testing.T) {
 		{graphQLAt, gql(`mutation erase { erase: save }`), Allow}, {graphQLAt, gql(`{ erase }`), Allow},
 		{inQuery, "", CodeDeniedByRule}, {"POST " + inQuery, gql("{ read }"), CodeUnreadableBody}, {inQuery + "&query=%7Ba%7D", "", CodeUnreadableBody},
 	})
+	besideMCP := stackOf(t, `rules: [{effect: allow, host: a.test, mcp: {tools: [read]}}, {effect: deny, host: a.test, graphql: {mutations: [erase]}}]`)
+	requireCodes(t, besideMCP, [][3]string{{inQuery, "", CodeDeniedByRule}})
 	for body, reason := range malformedQueries {
 		d := decided(t, excepted, graphQLAt, body)
 		assert.Equal(t, CodeUnreadableBody, d.Code, "%.80s", body)

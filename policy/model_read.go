@@ -25,10 +25,12 @@ type Call struct {
 	Features []string `json:"features,omitempty"`
 	Digest   string   `json:"digest"`
 
-	// TextBytes is its size without images and files, and MaxTokens its own bound on the reply, if it has one.
+	// TextBytes is its size with each image and file cut to mediaBytes, and MaxTokens its own bound on a reply, if it has one.
 	TextBytes, MaxTokens int64 `json:"-"`
-	// Free is set if it only counts tokens.
-	Free bool `json:"-"`
+	// Replies is how many it asks for, if more than one.
+	Replies int64 `json:"-"`
+	// Free is set if it only counts tokens, and Continued if the provider adds a conversation that it has stored.
+	Free, Continued bool `json:"-"`
 	// Prompt is nil unless a rule records text.
 	Prompt *Transcript `json:"-"`
 }
@@ -88,6 +90,10 @@ func (c *Call) readSetting(key string, value any) error {
 		}
 	case key == "max_tokens" || key == "max_completion_tokens" || key == "max_output_tokens":
 		c.MaxTokens = max(c.MaxTokens, min(number, 1<<20))
+	case key == "n":
+		c.Replies = min(number, 128)
+	case key == "previous_response_id" || key == "conversation":
+		c.Continued = true
 	case settingFeatures[key] != "":
 		c.Features = append(c.Features, settingFeatures[key])
 	}
@@ -105,6 +111,9 @@ func (c *Call) search(key string, value any) {
 		if key == "tools" {
 			c.readTool(value)
 		}
+		if media, isLong := value.fields["data"].(longText); isLong && (key == "input_audio" || (key == "source" && value.fields["type"] == "base64")) {
+			c.discount(media)
+		}
 		for inner, child := range value.fields {
 			// Elsewhere a url is only cited.
 			if inner = fold(inner); inner == "url" && (key == "source" || strings.HasSuffix(key, "_url")) {
@@ -117,13 +126,18 @@ func (c *Call) search(key string, value any) {
 			c.Features = append(c.Features, "url_fetch")
 		}
 	case longText:
-		if inline := bytes.HasPrefix(value, []byte(`"data:`)); inline || key == "data" || key == "encrypted_content" {
-			c.TextBytes -= int64(len(value))
-		} else if strings.HasSuffix(key, "_url") {
+		if isURL := strings.HasSuffix(key, "_url"); (isURL || key == "file_data") && bytes.HasPrefix(value, []byte(`"data:`)) {
+			c.discount(value)
+		} else if isURL {
 			c.search(key, value.String())
 		}
 	}
 }
+
+// mediaBytes is text that costs about as much as a large image.
+const mediaBytes = 6000
+
+func (c *Call) discount(media longText) { c.TextBytes -= int64(max(len(media)-mediaBytes, 0)) }
 
 var (
 	toolVersion = regexp.MustCompile(`(_preview)?(_20\d\d_?\d\d_?\d\d)?$`)

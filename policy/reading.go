@@ -121,7 +121,7 @@ func (s *subject) messagesFor(lists ...[]*Rule) []message {
 	for _, r := range slices.Concat(lists...) {
 		switch {
 		case s.Channel != ChannelHTTP:
-		case r.readsMCP() && s.readMessages() == nil:
+		case r.readsMCP() && s.readMessages() == nil && !s.emptyBody:
 			return s.messages
 		case s.wantsFields(r) && s.readFields() == nil:
 			return s.fields

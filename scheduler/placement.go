@@ -28,8 +28,9 @@ type Wanted struct {
 	// Patient can wait, so it takes only a worker that is connected, and none of Busy.
 	Patient bool
 	Busy    []string
-	// Near are workers that have its image or its snapshot. They come first while they are under half full.
-	Near []string
+	// Warm are workers with a sandbox ready for it, and Near those that have its image or its
+	// snapshot. They come first, in that order, while they are under half full.
+	Warm, Near []string
 	// Accept has the last word on a worker, which is locked meanwhile. If it refuses, so it would any of the same Ground.
 	Accept func(Ground) error
 }
@@ -105,9 +106,11 @@ func (w Wanted) choose(tx *store.Tx, among ...store.Clause) (*worker, error) {
 	// Placements at the same moment take different workers. They wait only when they must, and then all in one order.
 	byID := store.OrderBy("id")
 	tries := [][]store.Clause{{connected, roomiest, store.SkipLocked}, {connected, byID, store.ForUpdate}, {store.Where("NOT ?", w.Patient), byID, store.ForUpdate}}
-	if len(w.Near) > 0 {
-		near := store.Where("id IN ? AND 2 * reserved_sessions < max_sessions AND 2 * reserved_memory_mib < max_memory_mib", w.Near)
-		tries = slices.Insert(tries, 0, []store.Clause{near, connected, roomiest, store.SkipLocked})
+	for _, preferred := range [][]string{w.Near, w.Warm} {
+		if len(preferred) > 0 {
+			near := store.Where("id IN ? AND 2 * reserved_sessions < max_sessions AND 2 * reserved_memory_mib < max_memory_mib", preferred)
+			tries = slices.Insert(tries, 0, []store.Clause{near, connected, roomiest, store.SkipLocked})
+		}
 	}
 	for _, how := range tries {
 		var chosen *worker

@@ -43,6 +43,8 @@ type Envelope struct {
 	AuditMode      bool            `json:"audit_mode"`
 	Credentials    []string        `json:"credentials"`
 	WorkerID       string          `json:"worker_id"`
+	// WarmSandbox is the name on its worker of a sandbox that was booted ahead of the session.
+	WarmSandbox string `json:"warm_sandbox,omitempty"`
 }
 
 // CommandStart is a command as it was asked for. Of its environment, only the names are kept.

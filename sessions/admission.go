@@ -43,6 +43,10 @@ func (s *Service) enter(tx *store.Tx, caller *tenants.Caller, row *session, e *e
 		return blocked
 	} else if err := s.passEntry(tx, caller, own, row, e); err != nil {
 		return err
+	} else if blocked == nil {
+		if err := s.usePrimed(tx, caller, row, e); err != nil {
+			return err
+		}
 	}
 	if own.follows(row) {
 		own.Deadline = row.CreatedAt.Add(seconds(request.QueueSeconds + row.TimeoutSeconds))
@@ -138,7 +142,8 @@ func (s *Service) place(tx *store.Tx, row *session, from vetted, how admission) 
 		ground.Image = row.Image
 		return cmp.Or(requireUnlatched(tx, row), s.requireAssured(tx, row, ground))
 	}}
-	if how.patient {
+	shape := row.warmShape(tx)
+	if wanted.Warm = s.warmth.Holders(shape); how.patient {
 		wanted.Busy = s.launches.busy()
 	}
 	if from.snapshot.hasMemory() {
@@ -156,6 +161,7 @@ func (s *Service) place(tx *store.Tx, row *session, from vetted, how admission) 
 	if err != nil {
 		row.WorkerID, row.Pool, row.Origin = "", "", unplaced
 	}
+	s.warmth.Take(shape, row.WorkerID)
 	return err
 }
 

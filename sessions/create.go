@@ -20,6 +20,9 @@ type entry struct {
 	source
 	// copies is how many sessions its gates are passed for. It is 0 once they have been.
 	copies int
+	// primedID is the primed snapshot that it restores. started, if set, is called once it runs.
+	primedID string
+	started  func()
 }
 
 // Create returns a running session, or a queued one if it may wait. If it fails or ctx ends, nothing is left running.
@@ -66,7 +69,11 @@ func (s *Service) create(ctx context.Context, caller *tenants.Caller, e *entry, 
 	// The environment may hold secrets, so it goes to the worker, and only the queue stores it.
 	created, err := s.finishLaunch(ctx, first, sent.Env)
 	if err != nil && first.row == fresh {
-		s.abandon(ctx, fresh, attempt)
+		if s.abandon(ctx, fresh, attempt); s.dropPrimed(ctx, caller, e, err) {
+			return s.create(ctx, caller, e, sent, attempt)
+		}
+	} else if err == nil && e.started != nil {
+		e.started()
 	}
 	return created, err
 }

@@ -24,7 +24,7 @@ type Probing struct {
 	RunID string
 	// RunPart is empty under the claim's policy, for probes whose every step is Bulkhead's own.
 	RunPart string
-	// Platform marks a step in the build of a shipped template instead. That too is all Bulkhead's own doing.
+	// Platform marks a primer, or a step in the build of a shipped template, instead. That too is all Bulkhead's own doing.
 	Platform bool
 }
 
@@ -53,7 +53,7 @@ func (p Probing) keepUndisturbed(caller *tenants.Caller, action string) error {
 	if p.RunID != caller.RunID() && !looks {
 		return problem.New(sdk.CodeForbidden, "the session belongs to the assurance run %s; it can only be watched or killed", p.RunID)
 	} else if p.Platform != caller.IsPlatform() && !looks && action != sdk.ActionSessionsDelete {
-		return problem.New(sdk.CodeForbidden, "the session builds a shipped template; it can only be watched or ended")
+		return problem.New(sdk.CodeForbidden, "the session prepares a template; it can only be watched or ended")
 	}
 	return nil
 }

@@ -180,7 +180,7 @@ func (s *session) envelope(runtime wire.Runtime) evidence.Draft {
 		Template: s.Template, Image: runtime.Image, GVisor: runtime.GVisor, Bulkhead: version.Version, WorkerBulkhead: runtime.Bulkhead,
 		RuntimeFlags: runtime.Flags, CPUs: shown.CPUs, MemoryMiB: shown.MemoryMiB, DiskMiB: shown.DiskMiB, Processes: shown.Processes,
 		OutputMiB: shown.OutputMiB, TimeoutSeconds: s.TimeoutSeconds, Sandbox: s.Sandbox, WorkerID: s.WorkerID,
-		Policy: s.policyLabel(), Tier: s.Tier, AuditMode: s.AuditMode, Credentials: s.secretNames(),
+		Policy: s.policyLabel(), Tier: s.Tier, AuditMode: s.AuditMode, Credentials: s.secretNames(), WarmSandbox: runtime.Warm,
 	})
 	draft.Image, draft.Policy = runtime.Image, s.policyLabel()
 	return draft

@@ -48,6 +48,8 @@ type Service struct {
 	typists  typists
 	lanes    urgentLanes
 	launches launches
+	primers  primers
+	warmth   scheduler.Warmth
 	disks    turns.ByKey
 }
 

@@ -26,7 +26,7 @@ type snapshot struct {
 	store.Owned
 	ID                      string `gorm:"primaryKey"`
 	SessionID, TaskID, Name string
-	// Listed is unset for that of a pause or a fork, and for one that has been deleted.
+	// Listed is unset for that of a pause, a fork or a primer, and for one that has been deleted.
 	Listed  bool
 	ImageID string
 	Facts   facts  `gorm:"serializer:json"`
@@ -36,6 +36,8 @@ type snapshot struct {
 	Processes []process `gorm:"serializer:json"`
 	CreatedAt time.Time
 	ExpiresAt *time.Time
+	// calledOut is known only of one that has just been taken.
+	calledOut bool
 }
 
 // facts are how a session stood when its snapshot was taken.
@@ -115,6 +117,7 @@ func (n *snapshot) describe(tx *store.Tx, row *session, c captured) error {
 		n.Processes = append(n.Processes, process{ID: p.ID, PID: p.PID, Command: p.Command, Argv: p.Argv, RunAs: p.RunAs, TTY: p.TTY, StartedAt: p.StartedAt})
 	}
 	n.Names, n.Parts = c.Names, slices.DeleteFunc(slices.Clone(c.parts), func(p part) bool { return !slices.Contains(stateParts(false), p.Name) })
+	n.calledOut = c.CalledOut
 	n.Facts = facts{
 		Template: row.Template, Image: row.Image, Policy: row.policyLabel(), TaskPolicy: own.Policy, Customer: row.Customer,
 		Tier: row.Need.Tier, Marks: own.Marks, Limits: row.Limits, Sandbox: row.Sandbox,

@@ -32,6 +32,9 @@ func (s *Service) Sync(ctx context.Context, workerID string, request wire.SyncRe
 	if err != nil {
 		return reply, err
 	}
+	if reply.Departed, err = s.hearWarm(ctx, workerID, request.Warm); err != nil {
+		return reply, err
+	}
 	observed := map[wire.Ref]wire.Observation{}
 	for _, seen := range request.Observed {
 		observed[seen.Ref] = seen

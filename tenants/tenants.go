@@ -164,6 +164,11 @@ func (s *Service) ChangeTenant(ctx context.Context, caller *Caller, idOrName str
 // Inactive is the condition on rows whose tenant is suspended or being deleted.
 var Inactive = store.Where("tenant_id IN (SELECT id FROM tenants WHERE state <> ?)", sdk.TenantActive)
 
+// ActiveAmong returns those of some IDs that are an active tenant's.
+func ActiveAmong(tx *store.Tx, tenantIDs []string) ([]string, error) {
+	return store.Aggregate[tenant, []string](tx, "id", store.Where("id IN ? AND state = ?", tenantIDs, sdk.TenantActive))
+}
+
 // Purge deletes each tenant that is being deleted and has no sandbox left, with
 // all of its rows and its key.
 func (s *Service) Purge(ctx context.Context) error {

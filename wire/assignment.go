@@ -167,6 +167,7 @@ type Capacity struct {
 type SyncRequest struct {
 	Capacity Capacity      `json:"capacity"`
 	Observed []Observation `json:"observed"`
+	Warm     []Warm        `json:"warm,omitempty"`
 	// Halt is sent until a reply says that it is latched.
 	Halt *Halt `json:"halt,omitempty"`
 }
@@ -184,6 +185,8 @@ type SyncReply struct {
 	Lease       time.Duration `json:"lease"`
 	Assignments []Assignment  `json:"assignments"`
 	HaltLatched bool          `json:"halt_latched,omitempty"`
+	// Departed are the tenants in Warm that can start no session.
+	Departed []string `json:"departed,omitempty"`
 }
 
 // Sample is one reading of a sandbox's cgroup. CPU counts from its start.

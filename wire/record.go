@@ -82,6 +82,8 @@ type Runtime struct {
 	GVisor   string   `json:"gvisor"`
 	Bulkhead string   `json:"bulkhead"`
 	Flags    []string `json:"flags"`
+	// Warm is the ID of the warm sandbox that the session claimed, if it did.
+	Warm string `json:"warm,omitempty"`
 }
 
 // Process is who did something, as the sandbox's kernel knows them.

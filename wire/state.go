@@ -44,6 +44,8 @@ type Captured struct {
 	Names []string `json:"names,omitempty"`
 	// Processes are the commands that its memory holds.
 	Processes []string `json:"processes,omitempty"`
+	// CalledOut is set if its gateway has seen anything at all.
+	CalledOut bool `json:"called_out,omitempty"`
 }
 
 // Stored is the server's receipt for a part. Only the server can read it.

@@ -80,7 +80,7 @@ func (s *session) capture(ctx context.Context, capture wire.Capture, dir string)
 		env, _ := json.Marshal(s.spec.Env)
 		err := os.WriteFile(filepath.Join(dir, wire.PartDisk, envName), env, 0o600)
 		if memory && err == nil {
-			captured.Names = s.egress.names()
+			captured.Names, captured.CalledOut = s.egress.names(), s.adopted || s.egress.used.Load()
 			captured.Processes, err = s.processes.Save(filepath.Join(dir, wire.PartMemory, processesDir))
 		}
 		return err
@@ -106,8 +106,8 @@ func (s *session) whilePaused(ctx context.Context, work func() error) error {
 
 func (s *session) checkpoint(ctx context.Context, dir string, parts []string) error {
 	w := s.worker
-	needed := w.runtime.DiskUsed(s.ref.SessionID)
-	if _, memory, _ := w.runtime.Usage(s.ref.SessionID); slices.Contains(parts, wire.PartMemory) {
+	needed := w.runtime.DiskUsed(s.sandboxID())
+	if _, memory, _ := w.runtime.Usage(s.sandboxID()); slices.Contains(parts, wire.PartMemory) {
 		needed += memory
 	}
 	free, err := host.FreeDiskMiB(w.Layout.Data)

@@ -27,6 +27,7 @@ func (w *worker) guardDisk(context.Context) error {
 	if w.diskLow.Swap(low) != low {
 		w.Log.Warn("free disk space crossed the minimum", "free_mib", free, "taking_sessions", !low)
 		w.requestSync()
+		w.warm.Wake()
 	}
 	if !low {
 		return nil
@@ -34,7 +35,7 @@ func (w *worker) guardDisk(context.Context) error {
 	var largest *session
 	most := int64(smallestDiskUser)
 	for _, s := range w.allSessions() {
-		if used := w.runtime.DiskUsed(s.ref.SessionID) + treeSize(s.dir()); used > most {
+		if used := w.runtime.DiskUsed(s.sandboxID()) + treeSize(s.dir()); used > most {
 			largest, most = s, used
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -29,6 +30,8 @@ type egress struct {
 	calls   singleflight.Group
 	// running is done once the session's network has been cut.
 	running sync.WaitGroup
+	// used is set once a gateway has had something to record.
+	used atomic.Bool
 
 	mu      sync.Mutex
 	gateway *gateway.Session
@@ -166,7 +169,7 @@ func (e *egress) open(spent wire.Spent) error {
 	var dns net.PacketConn
 	standIn, err := s.canaryGuard()
 	if err == nil {
-		tcp, dns, err = s.worker.runtime.Intercept(s.ref.SessionID)
+		tcp, dns, err = s.worker.runtime.Intercept(s.sandboxID())
 	}
 	if err != nil {
 		s.worker.Log.Error("cannot open a session's gateway", "session", s.ref.SessionID, "error", err)

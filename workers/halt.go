@@ -16,6 +16,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
+	"github.com/bulkhead-sandbox/bulkhead/workers/warm"
 )
 
 // A halt is a file, so that it needs no server and outlasts a restart. The worker
@@ -48,7 +49,7 @@ func Halt(ctx context.Context, layout host.Layout, by, reason string) (frozen []
 			err = errors.Join(err, failed)
 		}
 	}
-	return frozen, errors.Join(errCgroups, err)
+	return sessionsIn(layout, frozen), errors.Join(errCgroups, err)
 }
 
 func (w *worker) watchHalt(context.Context) error {
@@ -64,6 +65,7 @@ func (w *worker) watchHalt(context.Context) error {
 	}
 	w.halted.Store(&order)
 	enforceHalts(w.allSessions())
+	w.warm.Wake()
 	w.Log.Warn("halted from this host", "by", order.By, "reason", order.Reason)
 	w.requestSync()
 	return nil
@@ -77,4 +79,15 @@ func (w *worker) handOverHalt(order *wire.Halt) {
 		enforceHalts(w.allSessions())
 		w.requestSync()
 	}
+}
+
+// sessionsIn leaves out the warm sandboxes that no session has claimed.
+func sessionsIn(layout host.Layout, sandboxIDs []string) (sessionIDs []string) {
+	dirs, _ := filepath.Glob(filepath.Join(sessionsDir(layout), "*"))
+	for _, dir := range dirs {
+		if record, err := readRecord(dir); err == nil && slices.Contains(sandboxIDs, record.Warm) {
+			sessionIDs = append(sessionIDs, record.Ref.SessionID)
+		}
+	}
+	return append(sessionIDs, slices.DeleteFunc(sandboxIDs, warm.IsID)...)
 }

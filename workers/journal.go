@@ -160,7 +160,7 @@ func (s *session) reportResult(result wire.Result) error {
 	return s.journal.ship(wire.Report{Result: &result})
 }
 
-// openEvidence readies the spool and the trace's sink, without which nothing may run.
+// openEvidence readies the spool, without which nothing may run.
 func (s *session) openEvidence() (err error) {
 	if s.journal, err = s.openJournal(); err != nil {
 		return err
@@ -168,8 +168,13 @@ func (s *session) openEvidence() (err error) {
 	if s.adopted {
 		s.journal.observe(wire.NewGap(wire.SourceKernel, 0, wire.Gap{Cause: wire.GapWorkerAway, What: "what ran while the worker was restarting"}))
 	}
+	return nil
+}
+
+// listen readies the sink for the trace of a sandbox that is to be booted or adopted.
+func (s *session) listen() (err error) {
 	s.trace, err = trace.Listen(trace.Config{
-		Socket: s.worker.runtime.TraceSocket(s.ref.SessionID), Root: s.spec.Root, Record: s.journal.observe, Ended: s.traceEnded,
+		Socket: s.worker.runtime.TraceSocket(s.sandboxID()), Root: s.spec.Root, Record: s.journal.observe, Ended: s.traceEnded,
 	})
 	return err
 }

@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,11 +52,7 @@ func (s *session) run(obtain func() *sandbox.Sandbox) {
 	s.worker.requestSync()
 }
 
-func (s *session) name() sandbox.Name {
-	return sandbox.Name{TenantID: s.spec.TenantID, ID: s.ref.SessionID}
-}
-
-// awaitEarlier waits for the session's sandboxes of earlier epochs, which have the same name.
+// awaitEarlier waits for the session's sandboxes of earlier epochs, which may have the same name.
 func (s *session) awaitEarlier() {
 	if s.ref.Epoch <= 1 {
 		return
@@ -71,9 +68,9 @@ func (s *session) awaitEarlier() {
 // dir is each epoch's own, since one's records can still be on their way when the next starts.
 func (s *session) dir() string {
 	if s.ref.Epoch <= 1 {
-		return filepath.Join(s.worker.sessionsDir(), s.ref.SessionID)
+		return filepath.Join(sessionsDir(s.worker.Layout), s.ref.SessionID)
 	}
-	return filepath.Join(s.worker.sessionsDir(), fmt.Sprint(s.ref.SessionID, ".", s.ref.Epoch))
+	return filepath.Join(sessionsDir(s.worker.Layout), fmt.Sprint(s.ref.SessionID, ".", s.ref.Epoch))
 }
 
 // superseded is true of what a crash left of an epoch whose sandbox's name is now a later one's.
@@ -109,6 +106,17 @@ func (s *session) create() *sandbox.Sandbox {
 		s.stop(*failed)
 		return nil
 	}
+	box := s.claim()
+	if box == nil {
+		box = s.boot(from)
+	}
+	if box != nil {
+		s.noteStart()
+	}
+	return box
+}
+
+func (s *session) boot(from sandbox.Restore) *sandbox.Sandbox {
 	select {
 	case s.worker.starting <- struct{}{}:
 		defer func() { <-s.worker.starting }()
@@ -119,7 +127,7 @@ func (s *session) create() *sandbox.Sandbox {
 	defer cancel()
 	// The record comes first, so that a restarted worker finds whatever follows.
 	var box *sandbox.Sandbox
-	err := s.save(false)
+	err := cmp.Or(s.save(false), s.listen())
 	if err == nil {
 		spec := s.sandboxSpec()
 		spec.Restore = from

@@ -15,7 +15,7 @@ const (
 )
 
 func (w *worker) read(s *session) (wire.Sample, bool) {
-	cpu, memory, err := w.runtime.Usage(s.ref.SessionID)
+	cpu, memory, err := w.runtime.Usage(s.sandboxID())
 	return wire.Sample{Time: time.Now(), CPU: cpu, MemoryBytes: memory}, err == nil
 }
 
@@ -42,7 +42,7 @@ func (w *worker) serveMetrics(_ *http.Request, ref wire.Ref) (samples []wire.Sam
 	samples = slices.Clone(s.samples)
 	s.mu.Unlock()
 	if now, ok := w.read(s); ok {
-		now.DiskBytes = w.runtime.DiskUsed(ref.SessionID) // too slow to take of every session all the time
+		now.DiskBytes = w.runtime.DiskUsed(s.sandboxID()) // too slow to take of every session all the time
 		samples = append(samples, now)
 	}
 	return samples, nil

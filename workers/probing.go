@@ -64,7 +64,7 @@ func (s *session) canaryGuard() (*addrguard.Guard, error) {
 	// A resumed session has a new sandbox, and so new canaries. A run asks for the latest.
 	w.canaries.Store(s.ref, set)
 	w.canaries.Store(id, set)
-	gateway := func(work func() error) error { return w.runtime.InGateway(id, work) }
+	gateway := func(work func() error) error { return w.runtime.InGateway(s.sandboxID(), work) }
 	return set.Guard(w.Gateway.Guard), cmp.Or(gateway(func() error { return sandbox.RouteLocally(wire.CanaryAddress) }), set.Listen(gateway))
 }
 
@@ -92,8 +92,12 @@ func (w *worker) serveCanaries(r *http.Request, call wire.ProbeCall) (wire.Canar
 	return set.(*canary.Set).Look(r.Context(), call.From), nil
 }
 
-func (w *worker) serveInspection(r *http.Request, call wire.ProbeCall) (wire.Inspection, error) {
-	seen, err := w.runtime.Inspect(r.Context(), sandbox.Name{TenantID: call.TenantID, ID: call.SessionID})
+func (w *worker) serveInspection(r *http.Request, call wire.ProbeCall) (seen wire.Inspection, err error) {
+	for _, id := range w.namesOf(call.SessionID) {
+		if seen, err = w.runtime.Inspect(r.Context(), sandbox.Name{TenantID: call.TenantID, ID: id}); err != nil || len(seen.Parts)+len(seen.Programs) > 0 {
+			break
+		}
+	}
 	for _, s := range w.allSessions() {
 		if err == nil && call.Image && s.ref.SessionID == call.SessionID {
 			seen.Image, err = w.images.Rehash(r.Context(), s.spec.TenantID, s.spec.Image)

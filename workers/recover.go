@@ -30,6 +30,16 @@ type sessionRecord struct {
 	Deadline    time.Time     `json:"deadline"`
 	OOMKills    int64         `json:"oom_kills"`
 	Quarantined bool          `json:"quarantined,omitempty"`
+	// Warm is the ID of its sandbox, unless that is named after the session.
+	Warm string `json:"warm,omitempty"`
+}
+
+func readRecord(dir string) (record sessionRecord, _ error) {
+	saved, err := os.ReadFile(filepath.Join(dir, recordName))
+	if err == nil {
+		err = json.Unmarshal(saved, &record)
+	}
+	return record, err
 }
 
 // save need not sync: a sandbox does not outlive the machine's page cache.
@@ -38,7 +48,7 @@ func (s *session) save(started bool) error {
 	defer s.saving.Unlock()
 	s.mu.Lock()
 	s.started = s.started || started
-	record, err := json.Marshal(sessionRecord{s.ref, s.spec, s.image, s.started, s.deadline, s.oomKills, s.quarantined})
+	record, err := json.Marshal(sessionRecord{s.ref, s.spec, s.image, s.started, s.deadline, s.oomKills, s.quarantined, s.warmID()})
 	s.mu.Unlock()
 	if err != nil {
 		return err
@@ -56,15 +66,15 @@ func (s *session) save(started bool) error {
 // recoverSessions takes over what an earlier worker process left. The work goes
 // on in the background, so it does not delay new sessions.
 func (w *worker) recoverSessions(ctx context.Context) error {
-	entries, err := os.ReadDir(w.sessionsDir())
+	entries, err := os.ReadDir(sessionsDir(w.Layout))
 	if err != nil {
 		return err
 	}
 	defer w.images.AllowEviction()
+	claimed := map[string]bool{}
 	for _, entry := range entries {
-		var record sessionRecord
-		saved, err := os.ReadFile(filepath.Join(w.sessionsDir(), entry.Name(), recordName))
-		if err != nil || json.Unmarshal(saved, &record) != nil {
+		record, err := readRecord(filepath.Join(sessionsDir(w.Layout), entry.Name()))
+		if err != nil {
 			// Only a power cut loses a record that was written. No process outlived that.
 			id, later, _ := strings.Cut(entry.Name(), ".")
 			epoch, _ := strconv.ParseInt(later, 10, 64)
@@ -73,6 +83,8 @@ func (w *worker) recoverSessions(ctx context.Context) error {
 		}
 		s := w.newSession(record.Ref)
 		s.spec, s.adopted, s.oomKills, s.quarantined = record.Spec, true, record.OOMKills, record.Quarantined
+		s.claimed.Store(&record.Warm)
+		claimed[record.Warm] = true
 		s.deadline = time.Now().Add(max(time.Until(record.Deadline), recoveryGrace))
 		if record.Image != nil {
 			s.image = w.images.Hold(*record.Image)
@@ -84,6 +96,7 @@ func (w *worker) recoverSessions(ctx context.Context) error {
 		w.sessions[s.ref] = s
 		w.mu.Unlock()
 	}
+	w.warm.Sweep(ctx, claimed)
 	for _, s := range w.allSessions() {
 		s.enforceHalt()
 		w.live.Go(func() { s.run(s.adopt) })
@@ -91,8 +104,11 @@ func (w *worker) recoverSessions(ctx context.Context) error {
 	return nil
 }
 
-func (s *session) adopt() *sandbox.Sandbox {
-	box, err := s.worker.runtime.Adopt(s.ctx, s.name(), s.spec.Limits)
+func (s *session) adopt() (box *sandbox.Sandbox) {
+	err := s.listen()
+	if err == nil {
+		box, err = s.worker.runtime.Adopt(s.ctx, s.name(), s.spec.Limits)
+	}
 	if err != nil {
 		s.worker.Log.Info("a sandbox did not outlive the restart", "session", s.ref.SessionID, "error", err)
 		s.stop(wire.End{Reason: wire.EndWorkerLost, Detail: "the sandbox did not outlive a restart of its worker"})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/version"
@@ -41,6 +42,8 @@ type session struct {
 	image     *images.Image
 	box       *sandbox.Sandbox
 	processes *process.Table
+	// claimed is the ID of the warm sandbox that it took.
+	claimed atomic.Pointer[string]
 	// journal and trace are nil if they could not be opened, and then nothing runs.
 	journal  *journal
 	trace    *trace.Sink
@@ -180,7 +183,7 @@ func (s *session) observe() wire.Observation {
 		seen.Phase, seen.IdleFor = wire.PhaseRunning, s.idleForLocked()
 		if s.revision <= 1 {
 			seen.Runtime = &wire.Runtime{
-				Image: s.image.Digest, GVisor: s.worker.gVisor, Bulkhead: version.Version, Flags: s.worker.runtime.Flags(s.sandboxSpec()),
+				Image: s.image.Digest, GVisor: s.worker.gVisor, Bulkhead: version.Version, Flags: s.worker.runtime.Flags(s.sandboxSpec()), Warm: s.warmID(),
 			}
 		}
 	}

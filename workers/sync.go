@@ -54,8 +54,8 @@ func (w *worker) sync(ctx context.Context) (lease time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	reported := w.allSessions()
-	request := wire.SyncRequest{Capacity: w.capacity, Halt: w.halted.Load()}
-	if w.diskLow.Load() || w.draining.Load() || request.Halt != nil {
+	request := wire.SyncRequest{Capacity: w.capacity, Halt: w.halted.Load(), Warm: w.warm.Counts()}
+	if !w.takesSessions() || request.Halt != nil {
 		request.Capacity.Sessions = 0
 	}
 	for _, s := range reported {
@@ -73,6 +73,7 @@ func (w *worker) sync(ctx context.Context) (lease time.Duration, err error) {
 		assigned[assignment.Ref] = true
 	}
 	w.convergeAll(reply.Assignments)
+	w.warm.Forget(reply.Departed)
 	if reply.HaltLatched {
 		w.handOverHalt(request.Halt)
 	}
@@ -82,7 +83,7 @@ func (w *worker) sync(ctx context.Context) (lease time.Duration, err error) {
 		switch {
 		case assigned[s.ref]:
 		case request.Observed[i].Phase == wire.PhaseGone:
-			w.bury(s.ref)
+			w.bury(s)
 		default:
 			s.stop(wire.End{Reason: wire.EndWorkerLost, Detail: "the server no longer assigns the session to this worker"})
 		}
@@ -129,13 +130,19 @@ func (w *worker) assign(assignment wire.Assignment) *session {
 	return s
 }
 
-func (w *worker) bury(ref wire.Ref) {
+// grave is what is remembered of a session that has gone.
+type grave struct {
+	at     time.Time
+	warmID string
+}
+
+func (w *worker) bury(s *session) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	delete(w.sessions, ref)
-	w.buried[ref] = time.Now()
+	delete(w.sessions, s.ref)
+	w.buried[s.ref] = grave{time.Now(), s.warmID()}
 	if len(w.buried)%1024 == 0 {
-		maps.DeleteFunc(w.buried, func(_ wire.Ref, at time.Time) bool { return time.Since(at) > burial })
+		maps.DeleteFunc(w.buried, func(_ wire.Ref, g grave) bool { return time.Since(g.at) > burial })
 	}
 }
 

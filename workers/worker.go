@@ -29,6 +29,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
 	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
+	"github.com/bulkhead-sandbox/bulkhead/workers/warm"
 )
 
 // Config is what a worker needs to run.
@@ -41,6 +42,8 @@ type Config struct {
 	// worker runs its own.
 	Containerd  string
 	MaxSessions int64
+	// WarmSandboxes bounds those that are booted ahead of their sessions.
+	WarmSandboxes int
 	// MemoryOvercommit is how many times the machine's memory may be promised.
 	MemoryOvercommit float64
 	// MinFreeDiskMiB is the free space that the worker defends.
@@ -62,6 +65,7 @@ type worker struct {
 	runtime  *sandbox.Runtime
 	images   *images.Store
 	states   *states
+	warm     *warm.Pool
 	gateway  *gateway.Gateway
 	gVisor   string
 	capacity wire.Capacity
@@ -84,7 +88,7 @@ type worker struct {
 	mu       sync.Mutex
 	sessions map[wire.Ref]*session
 	// buried remembers what has gone, so that a late assignment cannot start it again.
-	buried   map[wire.Ref]time.Time
+	buried   map[wire.Ref]grave
 	stopping bool
 }
 
@@ -97,7 +101,7 @@ func Run(ctx context.Context, config Config) error {
 		starting: make(chan struct{}, 2*runtime.NumCPU()),
 		wakeSync: make(chan struct{}, 1),
 		sessions: map[wire.Ref]*session{},
-		buried:   map[wire.Ref]time.Time{},
+		buried:   map[wire.Ref]grave{},
 	}
 	working, revoke := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer revoke(nil)
@@ -110,6 +114,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer closeRuntime()
+	w.warm = w.newPool()
 	w.capacity.Image = w.images.Base.Digest
 	if w.capacity.Setup, err = w.describeSetup(ctx); err != nil {
 		return err
@@ -132,6 +137,7 @@ func Run(ctx context.Context, config Config) error {
 	links.Go(func() {
 		periodic.Run(working, w.Log, "remove unused namespaces", 10*time.Second, w.runtime.DropIdleNamespaces)
 	})
+	links.Go(func() { w.warm.Run(working) })
 	telemetry.Measure(w.Log, w.report)
 	defer context.AfterFunc(ctx, func() { w.drain(working); revoke(nil) })()
 	w.syncUntil(working)
@@ -150,10 +156,10 @@ func Run(ctx context.Context, config Config) error {
 	return nil
 }
 
-func (w *worker) sessionsDir() string { return filepath.Join(w.Layout.Data, "sessions") }
+func sessionsDir(layout host.Layout) string { return filepath.Join(layout.Data, "sessions") }
 
 func (w *worker) openRuntime(ctx context.Context) (closeAll func(), err error) {
-	if err := errors.Join(os.MkdirAll(w.sessionsDir(), 0o700), os.MkdirAll(w.Layout.Run, 0o700), w.measure()); err != nil {
+	if err := errors.Join(os.MkdirAll(sessionsDir(w.Layout), 0o700), os.MkdirAll(w.Layout.Run, 0o700), w.measure()); err != nil {
 		return nil, err
 	}
 	w.gVisor = host.RunscVersion(ctx, w.Layout.Runtime.Runsc())
@@ -216,6 +222,7 @@ func (w *worker) measure() error {
 // drain takes no new sessions, and returns when the last has ended or its time is up.
 func (w *worker) drain(ctx context.Context) {
 	w.draining.Store(true)
+	w.warm.Wake()
 	w.requestSync()
 	for deadline := time.Now().Add(w.DrainTimeout); len(w.allSessions()) > 0 && time.Now().Before(deadline) && ctx.Err() == nil; {
 		time.Sleep(100 * time.Millisecond)

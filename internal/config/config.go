@@ -18,6 +18,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/blobs"
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // Config is the whole file. docs/configuration.md describes each key.
@@ -64,6 +65,7 @@ type Worker struct {
 	ServerURL        string        `yaml:"server_url"`
 	Lease            time.Duration `yaml:"lease"`
 	MaxSessions      int64         `yaml:"max_sessions"`
+	WarmSandboxes    int64         `yaml:"warm_sandboxes"`
 	MinFreeDiskMiB   int64         `yaml:"min_free_disk_mib"`
 	MemoryOvercommit float64       `yaml:"memory_overcommit"`
 }
@@ -78,7 +80,7 @@ func Load(path string) (Config, error) {
 		IssuerKeyLifetime: 5 * time.Minute,
 		Evidence:          Evidence{Retention: 90 * 24 * time.Hour, MinRetention: 24 * time.Hour},
 		Images:            Images{MaxMiB: 10 << 10, CacheMiB: 20 << 10, FetchTimeout: 10 * time.Minute},
-		Worker:            Worker{Lease: time.Minute, MaxSessions: 500, MinFreeDiskMiB: 1024, MemoryOvercommit: 8},
+		Worker:            Worker{Lease: time.Minute, MaxSessions: 500, WarmSandboxes: 16, MinFreeDiskMiB: 1024, MemoryOvercommit: 8},
 	}
 	if path != "" {
 		saved, err := os.ReadFile(path)
@@ -128,6 +130,8 @@ func (c *Config) check() error {
 		return errors.New("worker.lease must be at least 2s")
 	case c.Worker.MinFreeDiskMiB < 0:
 		return errors.New("worker.min_free_disk_mib must not be negative")
+	case c.Worker.WarmSandboxes < 0 || c.Worker.WarmSandboxes > wire.MaxWarm:
+		return fmt.Errorf("worker.warm_sandboxes must be from 0 to %d", wire.MaxWarm)
 	case c.Worker.MaxSessions < 1:
 		return errors.New("worker.max_sessions must be at least 1")
 	case !(c.Worker.MemoryOvercommit > 0 && c.Worker.MemoryOvercommit <= 1000):

@@ -41,7 +41,8 @@ func (o Options) WorkerConfig() (workers.Config, error) {
 	return workers.Config{
 		ServerURLs: urls, Dialer: tunnel.Dialer{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots}}},
 		Layout: host.NewLayout(filepath.Join(o.DataDir, "worker"), runtime), Containerd: o.Worker.Containerd,
-		MaxSessions: o.Worker.MaxSessions, MemoryOvercommit: o.Worker.MemoryOvercommit, MinFreeDiskMiB: o.Worker.MinFreeDiskMiB, DrainTimeout: o.Worker.DrainTimeout,
+		MaxSessions: o.Worker.MaxSessions, WarmSandboxes: int(o.Worker.WarmSandboxes),
+		MemoryOvercommit: o.Worker.MemoryOvercommit, MinFreeDiskMiB: o.Worker.MinFreeDiskMiB, DrainTimeout: o.Worker.DrainTimeout,
 		ImageCacheMiB: o.Images.CacheMiB, MaxImageMiB: o.Images.MaxMiB, FetchTimeout: o.Images.FetchTimeout, Registry: pulls,
 		Gateway: gateway.Config{Guard: guard, Proxy: proxy, NoProxy: o.Gateway.NoProxy, Log: o.Logger}, Log: o.Logger,
 	}, cmp.Or(errRuntime, errURLs, errGuard, errProxy, errPulls, err)

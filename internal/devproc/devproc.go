@@ -26,6 +26,8 @@ type Dev struct {
 	Program, Dir string
 	// Config is the configuration file's text, and applies from the next Start.
 	Config string
+	// Warm is worker.warm_sandboxes. Without any, each sandbox is named after its session.
+	Warm int
 
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -74,7 +76,7 @@ func (d *Dev) Start() error {
 	listen := strings.TrimPrefix(cmp.Or(d.URL, "127.0.0.1:0"), "http://")
 	cmd := exec.Command(d.Program, "dev", "--data-dir", d.DataDir(), "--config", configPath, "--listen", listen) //nolint:noctx // Stop ends it
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Env = append(os.Environ(), HostCanary+"=1")
+	cmd.Env = append(os.Environ(), HostCanary+"=1", fmt.Sprint("BULKHEAD_WORKER_WARM_SANDBOXES=", d.Warm))
 	if err := cmd.Start(); err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ var (
 	// With these the body streams through as it is, aws-chunked framing and trailers included.
 	statedPayload = regexp.MustCompile(`^([0-9a-f]{64}|UNSIGNED-PAYLOAD|STREAMING-UNSIGNED-PAYLOAD-TRAILER)$`)
 	presigned     = regexp.MustCompile(`(?i)(?:^|[&;])(X-Amz-Credential|X-Amz-Security-Token|AWSAccessKeyId)=`)
+	sourceInQuery = regexp.MustCompile(`(?i)(^|[&;])X-Amz-(Copy|Rename)-Source=`)
 	actionInQuery = regexp.MustCompile(`(?i)(^|[&;])Action=`)
 )
 
@@ -66,6 +67,8 @@ func (s Secret) unsignable(places []string, request policy.Request, header http.
 		return deny(CodeIssuesCredentials, "%s can hand the sandbox real credentials, so the secret %s signs for it only if its services name it", scope.service, s.Name)
 	case scope.isS3() && asksStoreForKeys(request, header):
 		return deny(CodeIssuesCredentials, "this is not a call on buckets or objects, and could hand the sandbox real credentials")
+	case header["X-Amz-Copy-Source"] != nil || header["X-Amz-Rename-Source"] != nil || sourceInQuery.MatchString(unescape(request.Query)):
+		return deny(CodeUnsignable, "the secret %s signs no copy within the store, since no rule sees its source; download the object and upload it", s.Name)
 	case strings.HasPrefix(payload, "STREAMING-AWS4-"):
 		return deny(CodeUnsignable, "the secret %s cannot sign each chunk or event of a body; turn off the client's payload signing or chunked encoding "+
 			"(chunkedEncodingEnabled(false) in Java, UseChunkEncoding = false in .NET)", s.Name)

@@ -79,11 +79,11 @@ func (x *exchange) signRequest(secret Secret, header http.Header) *policy.Decisi
 		return deny(CodeUnsignable, "the request could not be signed with the secret %s", secret.Name)
 	}
 	maps.Copy(header, request.Header)
-	// AWS quotes these two in its errors.
+	// AWS quotes these two in its errors, and S3 spells the token in hex as well.
 	authorization := header.Get("Authorization")
 	x.hidden = append(x.hidden, authorization[strings.LastIndexByte(authorization, '=')+1:])
 	if key.SessionToken != "" {
-		x.hidden = append(x.hidden, key.SessionToken)
+		x.hidden = append(x.hidden, key.SessionToken, fmt.Sprintf("% x", key.SessionToken))
 	}
 	return nil
 }

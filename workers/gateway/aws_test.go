@@ -56,6 +56,7 @@ func TestWhatIsNotSigned(t *testing.T) {
 		"presigned":          {CodeUnsignable, api + "?X-Amz-Credential=bh_any%2F2000", "", nil},
 		"SigV4a":             {CodeUnsignable, api, "", []string{"Authorization", "AWS4-ECDSA-P256-SHA256 Credential=bh_any/20000101/s3/aws4_request"}},
 		"signed chunks":      {CodeUnsignable, api, "", signedBy("bh_any", "r/s3", payloadHeader, "STREAMING-AWS4-HMAC-SHA256-PAYLOAD")},
+		"a copy":             {CodeUnsignable, api + "a/b", "", signedBy("bh_any", "r/s3", "X-Amz-Copy-Source", "/private/key")},
 		"no hash":            {CodeUnsignable, api, "", signedBy("bh_any", "r/s3", payloadHeader, "other")},
 		"too large to hash":  {CodeUnsignable, api, strings.Repeat("a", maxHashedBody+1), signedBy("bh_any", "r/lambda", "Expect", "100-continue")},
 		"an issuer":          {CodeIssuesCredentials, api, "", signedBy("bh_any", "r/ecr")},

@@ -122,6 +122,12 @@ func (a *account) reserve(tokens int64) *policy.Decision {
 	return nil
 }
 
+func (a *account) boundsTokens() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.budgets.Tokens > 0
+}
+
 func (a *account) charge(reserved int64, used Spent) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

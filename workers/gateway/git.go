@@ -33,12 +33,14 @@ func (x *exchange) readPush() *policy.Body {
 
 // refusePush answers git in its own protocol, in which it prints a reason beside each ref. It reports whether the client was git.
 func (x *exchange) refusePush(p problem) bool {
-	if x.request.Method != http.MethodPost || x.sent.Get("Accept") != pushResult {
+	const memory = 4 * policy.MaxPushHead // the refs, and a report on each
+	if x.request.Method != http.MethodPost || x.sent.Get("Accept") != pushResult || !x.session.bodies.TryAcquire(memory) {
 		return false
 	}
+	defer x.session.bodies.Release(memory)
 	ctx, cancel := context.WithTimeout(x.session.ctx, bodyTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = x.client.Close() })()
+	defer context.AfterFunc(ctx, func() { x.client.Interrupt(); _ = x.client.Close() })()
 	body := io.MultiReader(bytes.NewReader(x.body.raw), x.client)
 	push, _ := policy.ReadPush(body) // whatever is wrong with it is in the reason, if it matters
 	_, _ = io.CopyN(io.Discard, body, maxDrained)

@@ -15,7 +15,7 @@ import (
 )
 
 // For a call that the provider has not counted. Three bytes a token errs on the high side for most text.
-const bytesPerToken, usualReply = 3, 4096
+const bytesPerToken, usualReply, storedConversation = 3, 4096, 100_000
 
 // modelCall is a flow's account of the call that it carries.
 type modelCall struct {
@@ -31,7 +31,7 @@ func (c *modelCall) likely() wire.Tokens {
 	if c.Free {
 		return wire.Tokens{}
 	}
-	return wire.Tokens{In: c.TextBytes/bytesPerToken + 1, Out: cmp.Or(c.MaxTokens, usualReply)}
+	return wire.Tokens{In: c.TextBytes/bytesPerToken + 1, Out: cmp.Or(c.MaxTokens, usualReply) * max(c.Replies, 1)}
 }
 
 // beginCall holds back the tokens that a call is likely to use, and records its prompt.
@@ -114,11 +114,13 @@ func (x *exchange) endCall(sent bool, status int, err error) {
 			err = errors.New("the provider answered " + fmt.Sprint(status))
 		}
 	case !final:
-		reply.Estimated, reply.Tokens.In = true, cmp.Or(reply.Tokens.In, c.likely().In)
+		unseen := map[bool]int64{true: storedConversation}[c.Continued]
+		reply.Estimated, reply.Tokens.In = true, cmp.Or(reply.Tokens.In, c.likely().In+unseen)
 		if c.reader != nil {
 			reply.Tokens.Out = max(reply.Tokens.Out, c.reader.Produced()/bytesPerToken+1)
 		}
-		if !c.whole {
+		// A model's reasoning need not show in its reply, and the caller can ask for no count.
+		if !c.whole || x.session.account.boundsTokens() {
 			reply.Tokens.Out = max(reply.Tokens.Out, c.likely().Out)
 		}
 	}

@@ -37,6 +37,7 @@ func (w *world) serveModel() {
 		switch _ = http.NewResponseController(rw).Flush(); {
 		case strings.Contains(asked, "wait"):
 			<-r.Context().Done()
+		case strings.Contains(asked, "uncounted"):
 		case strings.Contains(asked, "garble"):
 			_, _ = io.WriteString(rw, "data: {garbled\n\n"+lastToken)
 		default:
@@ -78,6 +79,17 @@ func TestHangingUpOrCallingAtOnceSavesNoTokens(t *testing.T) {
 	reply := b.await(EventReply, 1).Call
 	assert.Equal(t, []any{true, int64(500), "first"}, []any{reply.Estimated, reply.Tokens.Out, reply.Parts[0].Text})
 	assert.Equal(t, CodeBudgetExhausted, b.client(false).do("POST", chatURL, prompt("m"), asJSON...).code)
+}
+
+func TestAskingForNoCountSavesNoTokens(t *testing.T) {
+	w := newWorld(t)
+	w.serveModel()
+	b := w.open(rules("rules: [{preset: openai}]\nbudgets: {tokens: 1000000}"))
+	disguised := `{"model":"uncounted","max_tokens":500,"n":3,"messages":[{"role":"user","content":"data: ` + strings.Repeat("word, ", 10_000) + `"}]}`
+	assert.Equal(t, firstToken, b.client(false).do("POST", chatURL, strings.NewReader(disguised), asJSON...).body)
+	charged := b.await(EventReply, 1).Call.Tokens
+	assert.Greater(t, charged.In, int64(20_000))
+	assert.Equal(t, int64(1500), charged.Out)
 }
 
 func TestWhatCannotBeRecordedOfACallDoesNotPass(t *testing.T) {

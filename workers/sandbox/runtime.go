@@ -116,6 +116,15 @@ func (r *Runtime) DropIdleNamespaces(ctx context.Context) error {
 	return err
 }
 
+// IDs lists the sandboxes of which anything is left.
+func (r *Runtime) IDs() (ids []string) {
+	left, _ := os.ReadDir(r.dir(""))
+	for _, entry := range left {
+		ids = append(ids, entry.Name())
+	}
+	return ids
+}
+
 // Idle reports whether nothing is left of any sandbox.
 func (r *Runtime) Idle() bool {
 	left, err := os.ReadDir(r.dir(""))

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -54,6 +55,14 @@ func (r *Runtime) Adopt(ctx context.Context, name Name, limits wire.Limits) (*Sa
 		return nil, err
 	}
 	return s, nil
+}
+
+// CheckIdle fails unless a sandbox that has been left alone since Create is still as that left it.
+func (s *Sandbox) CheckIdle() error {
+	if !s.cgroup.Populated() || s.cgroup.Frozen() {
+		return errors.New("the sandbox has died, or been frozen")
+	}
+	return s.checkHostLimits()
 }
 
 func (s *Sandbox) checkHostLimits() error {

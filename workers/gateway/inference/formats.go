@@ -165,12 +165,13 @@ func (g *gathered) seeMessage(e event) {
 
 // restate replaces what has been gathered of a block.
 func (g *gathered) restate(at place, b block) {
-	role, tool, text := policy.RoleAssistant, "", b.Text+b.Thinking
+	role, tool, pieces := policy.RoleAssistant, "", []string{b.Text, b.Thinking}
 	for _, piece := range append(b.Summary, b.Content...) {
-		if text += piece.Text + piece.Refusal; piece.Refusal != "" {
+		if pieces = append(pieces, piece.Text, piece.Refusal); piece.Refusal != "" {
 			role = policy.RoleRefusal
 		}
 	}
+	text := strings.Join(pieces, "")
 	if b.Type == "thinking" || b.Type == "reasoning" {
 		role = policy.RoleReasoning
 	} else if strings.HasSuffix(b.Type, "tool_use") || strings.HasSuffix(b.Type, "_call") {

@@ -15,6 +15,8 @@ const (
 	MaxEvent = 16 << 20
 	// memoryStep is what a reader has without asking, and how much more it asks for at a time.
 	memoryStep = 256 << 10
+	// valueCost is the most that one JSON value takes once it is decoded.
+	valueCost = 256
 )
 
 // Reader takes one reply's bytes, in pieces of any size.
@@ -60,14 +62,35 @@ func (r *Reader) keep(into *[]byte, more []byte) error {
 	size := int64(len(r.line) + len(r.data) + len(more))
 	if size > MaxEvent {
 		return errors.New("it has an event or a body of over 16 MiB")
+	} else if err := r.makeRoom(size); err != nil {
+		return err
 	}
+	*into = append(*into, more...)
+	return nil
+}
+
+func (r *Reader) makeRoom(size int64) error {
 	for ; size > r.taken+memoryStep; r.taken += memoryStep {
 		if !r.take(memoryStep) {
 			return errors.New("the sandbox has too many large replies in flight")
 		}
 	}
-	*into = append(*into, more...)
 	return nil
+}
+
+// countValues is at least the number of items in all of some JSON's arrays.
+func countValues(data []byte) (count int64) {
+	for i, quoted := 0, false; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			quoted = !quoted
+		case quoted && c == '\\':
+			i++
+		case !quoted && (c == ',' || c == '['):
+			count++
+		}
+	}
+	return count
 }
 
 func (r *Reader) endLine() error {
@@ -85,6 +108,8 @@ func (r *Reader) dispatch() error {
 	data := bytes.TrimSpace(r.data)
 	if r.data = r.data[:0]; len(data) == 0 || string(data) == "[DONE]" {
 		return nil
+	} else if err := r.makeRoom(int64(len(data)) + countValues(data)*valueCost); err != nil {
+		return err
 	}
 	// Providers add fields and change their types, which must not end a call.
 	var e event

@@ -93,6 +93,8 @@ func TestRefusalsErrorsAndBounds(t *testing.T) {
 	_, err = follow(policy.FormatChat, "data: "+strings.Repeat("a", MaxEvent), 1<<20, false)
 	require.ErrorContains(t, err, "over 16 MiB")
 	require.ErrorContains(t, NewReader("", true, true, func(int64) bool { return false }).Feed(make([]byte, 2*memoryStep)), "too many")
+	crowded := events(`{"output":[` + strings.Repeat("{},", 10_000) + "{}]}")
+	require.ErrorContains(t, NewReader("", true, true, func(int64) bool { return false }).Feed([]byte(crowded)), "too many")
 }
 
 func FuzzReader(f *testing.F) {
