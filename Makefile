@@ -5,7 +5,7 @@ BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := -exec "$(SUDO) env 'PATH=$$PATH:/usr/sbin:/sbin'"
 
-.PHONY: run build programs test test-faults test-shipped faults lint bench openapi pages clean
+.PHONY: run build programs test test-faults test-shipped faults lint loadtest bench soak openapi pages clean
 .NOTPARALLEL:
 
 run: build
@@ -47,12 +47,17 @@ lint:
 	@scripts/prerequisites.sh test
 	scripts/lint.sh
 
-bench: build
-	@scripts/prerequisites.sh test
+loadtest:
 	@$(BUILD) -o bin/loadtest ./loadtest
 	@mkdir -p loadtest/out
+
+bench: build loadtest
+	@scripts/prerequisites.sh test
 	go test ./tenants -run NONE -bench Authenticate
-	$(SUDO) env "PATH=$$PATH" bin/loadtest -bulkhead bin/bulkhead -out loadtest/out/bench.json $(ARGS)
+	$(SUDO) env "PATH=$$PATH" bin/loadtest bench -out loadtest/out/bench.json $(ARGS)
+
+soak: build loadtest
+	$(SUDO) env "PATH=$$PATH" bin/loadtest soak -out loadtest/out/soak $(ARGS)
 
 # Rewrites docs/openapi.json, and what the SDKs take from it, after a change to the API.
 openapi:

@@ -42,7 +42,7 @@ func excepting(policy string, lasts time.Duration, probes ...string) sdk.Excepti
 }
 
 func TestAssureOnAFreshDev(t *testing.T) {
-	d, ctx := ownDeployment(t, "", ""), t.Context()
+	d, ctx := warmDeployment(t, 4, "", ""), t.Context()
 	c := cli{dir: t.TempDir(), env: []string{sdk.EnvURL + "=" + d.URL, sdk.EnvAPIKey + "=" + d.APIKey}}
 	saved := func(name string) []byte { return must(os.ReadFile(filepath.Join(c.dir, name)))(t) }
 	result := c.run(t, "assure", "--json", "--html", "r.html", "--junit", "r.xml", "--sarif", "r.sarif", "--statement", "r.dsse")

@@ -31,6 +31,12 @@ var spare *deployment
 // are more lines for the configuration and its worker section.
 func ownDeployment(t *testing.T, top, worker string) *deployment {
 	t.Helper()
+	return warmDeployment(t, 0, top, worker)
+}
+
+// warmDeployment is ownDeployment with room for some warm sandboxes.
+func warmDeployment(t *testing.T, warm int, top, worker string) *deployment {
+	t.Helper()
 	if spare == nil {
 		dev, err := devproc.New(program)
 		require.NoError(t, err)
@@ -40,6 +46,7 @@ func ownDeployment(t *testing.T, top, worker string) *deployment {
 		spare.makeRuntime(t)
 	}
 	require.NoError(t, os.RemoveAll(filepath.Join(spare.DataDir(), "server")))
+	spare.Warm = warm
 	spare.Config = fmt.Sprintf("%s\nworker:\n  server_url: http://%s\n  runtime_dir: %s/runtime\n  %s\n",
 		top, spare.link.Addr(), spare.Dir, worker)
 	t.Cleanup(func() {
@@ -53,6 +60,7 @@ func ownDeployment(t *testing.T, top, worker string) *deployment {
 			t.Log(spare.Log())
 		}
 		requireNoTraces(t, spare.Dev, anySession)
+		requireNoTraces(t, spare.Dev, anyWarm)
 	})
 	require.NoError(t, spare.Start())
 	return spare

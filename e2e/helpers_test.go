@@ -236,7 +236,7 @@ func (c cli) ok(t *testing.T, args ...string) string {
 
 func traces(dev *devproc.Dev, prefix string) []string { return devproc.Traces(dev.Layout(), prefix) }
 
-const anySession = "ses_"
+const anySession, anyWarm = "ses_", "sbx_"
 
 func requireNoTraces(t *testing.T, dev *devproc.Dev, prefix string) {
 	t.Helper()

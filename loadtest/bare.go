@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/client"
@@ -26,7 +27,8 @@ type bare struct {
 	client *client.Client
 	layout host.Layout
 	image  client.Image
-	tasks  map[string]client.Task
+	// tasks holds a client.Task by ID.
+	tasks sync.Map
 }
 
 func newBare(ctx context.Context, layout host.Layout) (*bare, error) {
@@ -34,7 +36,7 @@ func newBare(ctx context.Context, layout host.Layout) (*bare, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &bare{client: connected, layout: layout, tasks: map[string]client.Task{}}
+	b := &bare{client: connected, layout: layout}
 	if err := b.importBase(b.scoped(ctx)); err != nil {
 		b.close()
 		return nil, fmt.Errorf("import the base image into containerd: %w", err)
@@ -60,6 +62,12 @@ func (b *bare) importBase(ctx context.Context) error {
 
 func (b *bare) close() { _ = b.client.Close() }
 
+func (b *bare) task(id string) client.Task {
+	found, _ := b.tasks.Load(id)
+	task, _ := found.(client.Task)
+	return task
+}
+
 func (b *bare) scoped(ctx context.Context) context.Context {
 	return namespaces.WithNamespace(ctx, b.layout.Name)
 }
@@ -82,7 +90,7 @@ func (b *bare) createWith(ctx context.Context, argv ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	b.tasks[id] = task
+	b.tasks.Store(id, task)
 	return id, task.Start(ctx)
 }
 
@@ -90,7 +98,7 @@ func (b *bare) execTrue(ctx context.Context, id string) error { return b.exec(ct
 
 func (b *bare) exec(ctx context.Context, id string, argv ...string) error {
 	ctx = b.scoped(ctx)
-	process, err := b.tasks[id].Exec(ctx, rand.Text(), &specs.Process{Args: argv, Cwd: "/"}, cio.NullIO)
+	process, err := b.task(id).Exec(ctx, rand.Text(), &specs.Process{Args: argv, Cwd: "/"}, cio.NullIO)
 	if err != nil {
 		return err
 	}
@@ -113,11 +121,11 @@ func (b *bare) checkpointDir(id string) string { return filepath.Join(b.layout.D
 // pause leaves only a checkpoint, on the worker's disk. It is not synced, sealed or sent anywhere.
 func (b *bare) pause(ctx context.Context, id string) error {
 	ctx = b.scoped(ctx)
-	exited, err := b.tasks[id].Wait(ctx)
+	exited, err := b.task(id).Wait(ctx)
 	if err != nil {
 		return err
 	}
-	if _, err := b.tasks[id].Checkpoint(ctx, func(info *client.CheckpointTaskInfo) error {
+	if _, err := b.task(id).Checkpoint(ctx, func(info *client.CheckpointTaskInfo) error {
 		info.Options = &options.CheckpointOptions{ImagePath: b.checkpointDir(id), Exit: true}
 		return nil
 	}); err != nil {
@@ -137,13 +145,13 @@ func (b *bare) resume(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	b.tasks[id] = task
+	b.tasks.Store(id, task)
 	return task.Start(ctx)
 }
 
 func (b *bare) deleteTask(ctx context.Context, id string, how ...client.ProcessDeleteOpts) (err error) {
-	if task := b.tasks[id]; task != nil {
-		delete(b.tasks, id)
+	if task := b.task(id); task != nil {
+		b.tasks.Delete(id)
 		_, err = task.Delete(ctx, how...)
 	}
 	return err

@@ -56,7 +56,7 @@ func (r *reader) get(ctx context.Context, path string) (string, error) {
 
 func measureConsole(ctx context.Context, results *report, dev *devproc.Dev) error {
 	past := madeUpSessions(pastSessions)
-	if err := writeHistory(ctx, dev, past); err != nil {
+	if err := writeHistory(ctx, dev, past, million); err != nil {
 		return err
 	}
 	live, err := dev.Client.CreateSession(ctx, sdk.SessionRequest{})
@@ -119,8 +119,8 @@ func (r *reader) liveDelay(ctx context.Context, client *sdk.Client, sessionID st
 	return longest, nil
 }
 
-// writeHistory leaves dev running, with copies of its first session and a million records among the first of those.
-func writeHistory(ctx context.Context, dev *devproc.Dev, past []sdk.Session) error {
+// writeHistory leaves dev running, with copies of its first session and some records among the first of those.
+func writeHistory(ctx context.Context, dev *devproc.Dev, past []sdk.Session, records int) error {
 	if err := dev.Start(); err != nil {
 		return err
 	}
@@ -143,5 +143,5 @@ func writeHistory(ctx context.Context, dev *devproc.Dev, past []sdk.Session) err
 			UPDATE u SET task_id = '%[2]s'; INSERT INTO usage_entries SELECT * FROM u`, session.ID, session.TaskID))
 	}
 	err = l.sql(ctx, strings.Join(append(script, "COMMIT"), ";"))
-	return cmp.Or(err, l.fill(ctx, million, past[:sessionsAtOnce]), db.Close(), dev.Start())
+	return cmp.Or(err, l.fill(ctx, records, past[:sessionsAtOnce]), db.Close(), dev.Start())
 }

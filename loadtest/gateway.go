@@ -58,11 +58,10 @@ func measureGateway(ctx context.Context, results *report, dev *devproc.Dev) erro
 	oursOne, bareOne, errOne := both(9, "/1")
 	ours, bare, errGets := both(9, fmt.Sprintf("/[0-%d]", gets))
 	ours, bare = (ours-oursOne)/gets, (bare-bareOne)/gets
-	results.compare("warm_get", "ms", ours, bare)
+	results.expect("egress_latency", results.compare("egress_latency", "ms", ours, bare), 1.5)
 	results.expect("warm_get_added_ms", ours-bare, 0.5)
 	ours, bare, errBulk := both(9, "/bulk")
-	speed := func(millis float64) float64 { return (bulkBytes >> 20) / (millis / 1000) }
-	results.expectAtLeast("bulk", results.compare("bulk", "mib_per_s", speed(ours-oursOne), speed(bare-bareOne)), 0.6)
+	results.expect("egress_bulk", results.compare("egress_bulk", "ms", ours-oursOne, bare-bareOne), 1.5)
 	return cmp.Or(errOne, errGets, errBulk, measureDecision(results))
 }
 

@@ -1,16 +1,17 @@
-// Command loadtest measures Bulkhead against bare containerd with the same runsc
-// and image, in one run, and writes the ratios to a JSON file.
+// Command loadtest measures Bulkhead. bench compares it with bare containerd, with the same runsc and
+// image in one run. load drives any deployment with a mix of agents, and soak looks for leaks under that.
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -49,15 +50,39 @@ func (r *report) compare(name, unit string, ours, bare float64) float64 {
 	return r.Ratios[name]
 }
 
+// versus is compare for two things of Bulkhead's own.
+func (r *report) versus(name string, figure, against float64, what string) float64 {
+	r.Figures[name+"_ms"], r.Figures[name+"_against_ms"], r.Ratios[name] = figure, against, figure/against
+	fmt.Printf("%-16s %9.2f ms against %9.2f %s: %.2f\n", name, figure, against, what, figure/against)
+	return r.Ratios[name]
+}
+
+// note records a figure that has no target.
+func (r *report) note(name string, figure float64) {
+	r.Figures[name] = figure
+	fmt.Printf("%-16s %9.3f\n", name, figure)
+}
+
+var commands = map[string]func(context.Context, []string) error{"bench": runBench, "load": runLoad, "soak": runSoak}
+
 func main() {
-	program := flag.String("bulkhead", "bin/bulkhead", "the built binary")
-	out := flag.String("out", "bench.json", "where to write the figures")
-	only := flag.String("only", "", "run only the parts whose names hold this")
-	flag.Parse()
-	if err := run(*program, *out, *only); err != nil {
+	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
+		fmt.Fprintln(os.Stderr, "usage: loadtest bench|load|soak [flags]; -h lists a command's flags")
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends it at once
+	if err := commands[os.Args[1]](ctx, os.Args[2:]); err != nil {
 		fmt.Fprintln(os.Stderr, "loadtest:", err)
 		os.Exit(1)
 	}
+}
+
+func parse(flags *flag.FlagSet, args []string) error {
+	if err := flags.Parse(args); err != nil || flags.NArg() == 0 {
+		return err
+	}
+	return fmt.Errorf("%s takes only flags, not %q", flags.Name(), flags.Arg(0))
 }
 
 // parts are the measurements, each with a deployment of its own.
@@ -65,7 +90,9 @@ var parts = []struct {
 	name    string
 	measure func(context.Context, *report, *devproc.Dev) error
 }{
-	{"sessions", measureSessions}, {"trace", measureTrace}, {"gateway", measureGateway},
+	{"sessions", measureSessions}, {"warm", measureWarm}, {"memory", measureMemory}, {"files", measureFiles},
+	{"neighbour", measureNeighbour}, {"growth", measureGrowth}, {"gvisor", measureGVisor},
+	{"trace", measureTrace}, {"gateway", measureGateway},
 	{"oversight", measureOversight}, {"evidence", measureEvidence}, {"console", measureConsole},
 	{"state", measureState}, {"doors", measureDoors}, {"models", measureModels}, {"assurance", measureAssurance}, {"scale", measureScale},
 }
@@ -78,15 +105,28 @@ func withDev(program string, use func(*devproc.Dev) error) error {
 	return errors.Join(use(dev), dev.Remove())
 }
 
-func run(program, out, only string) (err error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+func runBench(ctx context.Context, args []string) error {
+	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	program := flags.String("bulkhead", "bin/bulkhead", "the built binary")
+	out := flags.String("out", "bench.json", "where to write the figures")
+	only := flags.String("only", "", "run only these parts, separated by commas")
+	if err := parse(flags, args); err != nil {
+		return err
+	}
+	var names []string
+	for _, part := range parts {
+		names = append(names, part.name)
+	}
+	chosen := strings.Split(cmp.Or(*only, strings.Join(names, ",")), ",")
+	if slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }) {
+		return fmt.Errorf("-only takes some of %s", strings.Join(names, ", "))
+	}
 	results := &report{Ratios: map[string]float64{}, Figures: map[string]float64{}, CPUs: runtime.NumCPU()}
 	for _, part := range parts {
-		if !strings.Contains(part.name, only) {
+		if !slices.Contains(chosen, part.name) {
 			continue
 		}
-		if err := withDev(program, func(dev *devproc.Dev) error { return part.measure(ctx, results, dev) }); err != nil {
+		if err := withDev(*program, func(dev *devproc.Dev) error { return part.measure(ctx, results, dev) }); err != nil {
 			return fmt.Errorf("%s: %w", part.name, err)
 		}
 	}
@@ -95,9 +135,5 @@ func run(program, out, only string) (err error) {
 		bound := map[bool]string{true: "most", false: "least"}[t.AtLeast == 0]
 		fmt.Printf("%-7s %s is %.2f; the target is at %s %g\n", verdict, t.Name, t.Value, bound, t.AtMost+t.AtLeast)
 	}
-	encoded, err := json.MarshalIndent(results, "", "  ")
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(out, append(encoded, '\n'), 0o644)
+	return writeJSON(*out, results)
 }

@@ -14,7 +14,6 @@ import (
 const (
 	starts        = 30
 	execsPerStart = 5
-	idleSandboxes = 50
 )
 
 // subject is a way to run sandboxes.
@@ -36,10 +35,12 @@ func (g governed) create(ctx context.Context) (string, error) {
 	return session.ID, nil
 }
 
-func (g governed) execTrue(ctx context.Context, id string) error {
-	result, err := g.client.Exec(ctx, id, sdk.ExecRequest{Argv: []string{"true"}})
+func (g governed) execTrue(ctx context.Context, id string) error { return g.exec(ctx, id, "true") }
+
+func (g governed) exec(ctx context.Context, id string, argv ...string) error {
+	result, err := g.client.Exec(ctx, id, sdk.ExecRequest{Argv: argv})
 	if err == nil && result.ExitCode != 0 {
-		err = fmt.Errorf("true exited with %d", result.ExitCode)
+		err = fmt.Errorf("%s exited with %d", argv[0], result.ExitCode)
 	}
 	return err
 }
@@ -77,7 +78,19 @@ func (t *timings) sample(ctx context.Context, s subject) (err error) {
 	return nil
 }
 
-func measureSessions(ctx context.Context, results *report, dev *devproc.Dev) error {
+// sampleBoth has the two take turns, so that noise on the machine reaches both alike. Each finds the machine at rest.
+func sampleBoth(ctx context.Context, ours, bare subject, rest time.Duration) (our, their timings, err error) {
+	for i := 0; i < starts && err == nil; i++ {
+		time.Sleep(rest)
+		err = our.sample(ctx, ours)
+		time.Sleep(rest)
+		err = errors.Join(err, their.sample(ctx, bare))
+	}
+	return our, their, err
+}
+
+// withBare starts a deployment, and the bare side on its containerd.
+func withBare(ctx context.Context, dev *devproc.Dev, use func(governed, *bare) error) error {
 	if err := dev.Start(); err != nil {
 		return err
 	}
@@ -86,29 +99,18 @@ func measureSessions(ctx context.Context, results *report, dev *devproc.Dev) err
 		return err
 	}
 	defer bare.close()
-	ours := governed{dev.Client}
+	return use(governed{dev.Client}, bare)
+}
 
-	// The two take turns, so that noise on the machine reaches both alike.
-	var our, their timings
-	for range starts {
-		if err := errors.Join(our.sample(ctx, ours), their.sample(ctx, bare)); err != nil {
+func measureSessions(ctx context.Context, results *report, dev *devproc.Dev) error {
+	return withBare(ctx, dev, func(ours governed, bare *bare) error {
+		our, their, err := sampleBoth(ctx, ours, bare, 50*time.Millisecond)
+		if err != nil {
 			return err
 		}
-		time.Sleep(50 * time.Millisecond)
-	}
-	results.expect("cold_create", results.compare("cold_create", "ms", median(our.create), median(their.create)), 1.3)
-	results.compare("cold_start", "ms", median(our.start), median(their.start))
-	results.expect("exec", results.compare("exec", "ms", median(our.exec), median(their.exec)), 0.3)
-
-	ourMemory, err := idleMemory(ctx, ours, dev)
-	if err != nil {
-		return err
-	}
-	bareMemory, err := idleMemory(ctx, bare, dev)
-	if err != nil {
-		return err
-	}
-	results.compare("memory", "mib", ourMemory, bareMemory)
-	results.expect("memory_mib", ourMemory, 25)
-	return nil
+		results.expect("cold_create", results.compare("cold_create", "ms", median(our.create), median(their.create)), 1.3)
+		results.expect("cold_start", results.compare("cold_start", "ms", median(our.start), median(their.start)), 0.9)
+		results.expect("exec", results.compare("exec", "ms", median(our.exec), median(their.exec)), 0.2)
+		return nil
+	})
 }

@@ -7,37 +7,61 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
 )
 
-// idleMemory returns the MiB that one more idle sandbox costs.
-func idleMemory(ctx context.Context, s subject, dev *devproc.Dev) (mib float64, err error) {
-	var created []string
-	defer func() {
-		for _, id := range created {
-			err = errors.Join(err, s.remove(context.WithoutCancel(ctx), id))
+const (
+	idleSandboxes = 300
+	// idleTime is how long processor time is counted for. The kernel counts it in ticks of 10 ms.
+	idleTime = 10 * time.Second
+)
+
+func measureMemory(ctx context.Context, results *report, dev *devproc.Dev) error {
+	return withBare(ctx, dev, func(ours governed, bare *bare) error {
+		time.Sleep(2 * time.Second)
+		results.note("idle_cores", idleCores(dev))
+		ourMiB, ourCores, errOurs := idleCost(ctx, ours, dev)
+		bareMiB, bareCores, err := idleCost(ctx, bare, dev)
+		if err := errors.Join(errOurs, err); err != nil {
+			return err
 		}
-	}()
-	before := footprint(dev)
-	for range idleSandboxes {
-		id, err := s.create(ctx)
-		if err != nil {
-			return 0, err
-		}
-		created = append(created, id)
-		if err := s.execTrue(ctx, id); err != nil {
-			return 0, err
-		}
-	}
-	time.Sleep(3 * time.Second)
-	return float64(footprint(dev)-before) / 1024 / idleSandboxes, nil
+		results.expect("memory", results.compare("memory", "mib", ourMiB, bareMiB), 1.25)
+		results.expect("memory_mib", ourMiB, 25)
+		results.note("idle_cores_at_300", ourCores)
+		results.note("bare_idle_cores_at_300", bareCores)
+		return nil
+	})
 }
 
-// footprint adds up, in KiB, the proportional set sizes of the daemon, its
-// containerd, the shims and every process in a sandbox's cgroup.
-func footprint(dev *devproc.Dev) (kib int64) {
+// idleCost returns the MiB that one more idle sandbox costs, and the cores that all of them keep busy.
+func idleCost(ctx context.Context, s subject, dev *devproc.Dev) (mib, cores float64, err error) {
+	before, _ := footprint(dev)
+	created, err := startMany(ctx, s, idleSandboxes, 4)
+	defer func() { err = errors.Join(err, removeMany(ctx, s, created)) }()
+	if err != nil {
+		return 0, 0, err
+	}
+	time.Sleep(3 * time.Second)
+	cores = idleCores(dev)
+	after, _ := footprint(dev)
+	return float64(after-before) / 1024 / idleSandboxes, cores, nil
+}
+
+func idleCores(dev *devproc.Dev) float64 {
+	began := time.Now()
+	_, before := footprint(dev)
+	time.Sleep(idleTime)
+	took := time.Since(began)
+	_, after := footprint(dev)
+	return (after - before).Seconds() / took.Seconds()
+}
+
+// footprint adds up the proportional set sizes and the processor time of the
+// daemon, its containerd, the shims and every process in a sandbox's cgroup.
+func footprint(dev *devproc.Dev) (kib int64, cpu time.Duration) {
 	instance := []byte(filepath.Base(dev.Layout().Run))
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
@@ -47,10 +71,19 @@ func footprint(dev *devproc.Dev) (kib int64) {
 			continue
 		}
 		sizes, _ := os.ReadFile(process + "/smaps_rollup")
-		_, rest, _ := bytes.Cut(sizes, []byte("\nPss:"))
-		var size int64
-		_, _ = fmt.Sscan(string(rest), &size)
-		kib += size
+		size, _ := numberAfter(string(sizes), "\nPss:")
+		kib, cpu = kib+int64(size), cpu+cpuTime(process)
 	}
-	return kib
+	return kib, cpu
+}
+
+func cpuTime(process string) (spent time.Duration) {
+	stat, _ := os.ReadFile(process + "/stat")
+	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 12 {
+		for _, field := range fields[11:13] { // user and system
+			ticks, _ := strconv.Atoi(string(field))
+			spent += time.Duration(ticks) * 10 * time.Millisecond
+		}
+	}
+	return spent
 }

@@ -16,6 +16,7 @@ import (
 const (
 	pauseRounds = 9
 	forkRounds  = 7
+	smallHolder = 10 // megabytes
 )
 
 // holder keeps megabytes that do not compress. When asked, it reads them all and says whether they are as they were.
@@ -38,10 +39,10 @@ func holding(megabytes int) []string {
 
 // pausable is one sandbox with a holder in it.
 type pausable struct {
-	pause, resume func() error
+	pause, resume, execTrue func() error
 	// check fails unless the holder runs, with its memory whole. That also ends any loading in the background.
-	check           func() error
-	pauses, resumes []float64
+	check                          func() error
+	pauses, resumes, firstCommands []float64
 }
 
 func (p *pausable) sample() error {
@@ -56,7 +57,10 @@ func (p *pausable) sample() error {
 		}
 		*step.times = append(*step.times, since(began))
 	}
-	return p.check()
+	began := time.Now()
+	err := p.execTrue()
+	p.firstCommands = append(p.firstCommands, p.resumes[len(p.resumes)-1]+since(began))
+	return errors.Join(err, p.check())
 }
 
 func (g governed) createHolder(ctx context.Context, megabytes int) (string, error) {
@@ -84,15 +88,17 @@ func (g governed) pausable(ctx context.Context, id string) *pausable {
 			_, err := g.client.ResumeSession(ctx, id, sdk.ResumeRequest{RequireMemory: true})
 			return err
 		},
-		check: func() error { return g.checkHolder(ctx, id) },
+		execTrue: func() error { return g.execTrue(ctx, id) },
+		check:    func() error { return g.checkHolder(ctx, id) },
 	}
 }
 
 func (b *bare) pausable(ctx context.Context, id string) *pausable {
 	return &pausable{
-		pause:  func() error { return b.pause(ctx, id) },
-		resume: func() error { return b.resume(ctx, id) },
-		check:  func() error { return errors.Join(b.exec(ctx, id, askHolder...), os.RemoveAll(b.checkpointDir(id))) },
+		pause:    func() error { return b.pause(ctx, id) },
+		resume:   func() error { return b.resume(ctx, id) },
+		execTrue: func() error { return b.execTrue(ctx, id) },
+		check:    func() error { return errors.Join(b.exec(ctx, id, askHolder...), os.RemoveAll(b.checkpointDir(id))) },
 	}
 }
 
@@ -118,6 +124,9 @@ func measurePauses(ctx context.Context, results *report, ours governed, bare *ba
 	pause, resume := fmt.Sprintf("pause_%dmb", megabytes), fmt.Sprintf("resume_%dmb", megabytes)
 	results.expect(pause, results.compare(pause, "ms", median(our.pauses), median(their.pauses)), atMost)
 	results.expect(resume, results.compare(resume, "ms", median(our.resumes), median(their.resumes)), atMost)
+	if megabytes == smallHolder {
+		results.expect("resume", results.compare("resume", "ms", median(our.firstCommands), median(their.firstCommands)), 1)
+	}
 	return nil
 }
 
@@ -136,7 +145,7 @@ func (g governed) fork(ctx context.Context, id string, count int) (float64, erro
 }
 
 func measureForks(ctx context.Context, results *report, ours governed) error {
-	id, err := ours.createHolder(ctx, 10)
+	id, err := ours.createHolder(ctx, smallHolder)
 	if err != nil {
 		return err
 	} else if err := ours.checkHolder(ctx, id); err != nil {
@@ -189,7 +198,7 @@ func measureState(ctx context.Context, results *report, dev *devproc.Dev) error 
 		return err
 	}
 	defer bare.close()
-	if err := measurePauses(ctx, results, ours, bare, 10, 1.3); err != nil {
+	if err := measurePauses(ctx, results, ours, bare, smallHolder, 1.3); err != nil {
 		return err
 	} else if err := measurePauses(ctx, results, ours, bare, 300, 2); err != nil {
 		return err

@@ -33,7 +33,7 @@ func measureTrace(ctx context.Context, results *report, traced *devproc.Dev) err
 		if err := errors.Join(errWith, errWithout); err != nil {
 			return err
 		}
-		ours, bare, err := alternate(15, with, without)
+		ours, bare, err := alternate(15, with(build), without(build))
 		results.expect("trace", results.compare("trace", "ms", ours, bare), 1.05)
 		return err
 	})
@@ -55,7 +55,8 @@ func alternate(rounds int, first, second func() error) (float64, float64, error)
 	return median(times[0]), median(times[1]), nil
 }
 
-func newBuilder(ctx context.Context, dev *devproc.Dev) (func() error, error) {
+// newBuilder starts a session that has Go's compiler, and returns a way to run scripts in it.
+func newBuilder(ctx context.Context, dev *devproc.Dev) (func(script string) func() error, error) {
 	path, errPath := devproc.GoCompiler()
 	compiler, errOpen := os.ReadFile(path)
 	if err := errors.Join(errPath, errOpen, dev.Start()); err != nil {
@@ -66,9 +67,11 @@ func newBuilder(ctx context.Context, dev *devproc.Dev) (func() error, error) {
 		return nil, err
 	}
 	_, err = dev.Client.Files(session.ID).Write(ctx, "compile", bytes.NewReader(compiler), 0o755)
-	return func() error {
-		_, err := shell(ctx, dev.Client, session.ID, build)
-		return err
+	return func(script string) func() error {
+		return func() error {
+			_, err := shell(ctx, dev.Client, session.ID, script)
+			return err
+		}
 	}, err
 }
 

@@ -203,7 +203,7 @@ func (c *cluster) startWorkers(t *testing.T) {
 		}
 		must(c.operator(0).PutPool(t.Context(), name, sdk.PoolSettings{}))(t)
 		token := must(c.operator(1).CreateJoinToken(t.Context(), sdk.JoinTokenRequest{Pool: name}))(t).Token
-		worker := c.addNode(t, "worker", number, fmt.Sprintf(`worker: {name: %s, server_url: "https://%s, https://%s", min_free_disk_mib: 64, drain_timeout: 3s}
+		worker := c.addNode(t, "worker", number, fmt.Sprintf(`worker: {name: %s, server_url: "https://%s, https://%s", min_free_disk_mib: 64, warm_sandboxes: 0, drain_timeout: 3s}
 gateway: {trust: [%s/cert.pem], upstreams: {"%s:443": {address: "%s:443", tenants: [%s]}}}
 `, name, c.servers[0].Listen, c.servers[1].Listen, c.dir, upstreamHost, hub, c.tenant.ID))
 		worker.Env, c.workers, c.secrets = append(worker.Env, "BULKHEAD_WORKER_JOIN_TOKEN="+token), append(c.workers, worker), append(c.secrets, token)
