@@ -31,8 +31,10 @@ func (a *agent) account(name string) (account, error) {
 			"user: running as %q needs a session created with sandbox.root", name)
 	}
 	// An image's USER can be a number, or name a group too.
-	if known, _ := user.ParsePasswdFileFilter("/etc/passwd", func(u user.User) bool { return u.Uid == found.Uid }); len(known) > 0 && strings.ContainsAny(name, ":0123456789") {
-		name = known[0].Name
+	if strings.ContainsAny(name, ":0123456789") {
+		if known, _ := user.ParsePasswdFileFilter("/etc/passwd", func(u user.User) bool { return u.Uid == found.Uid }); len(known) > 0 {
+			name = known[0].Name
+		}
 	}
 	return account{name, *found}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/creack/pty"
@@ -110,11 +111,16 @@ func control(file *os.File, use func(fd int) error) error {
 	return result
 }
 
+// Fresh memory costs page faults, which are dear under gVisor.
+var pumpBuffers = sync.Pool{New: func() any { return new([wire.MaxFrame]byte) }}
+
 // pump moves output into the window until the file ends or its deadline passes.
 // At the deadline it still takes what is already written, so a slow reader loses
 // nothing.
 func pump(file *os.File, kind wire.FrameKind, into *window) {
-	buffer := make([]byte, wire.MaxFrame)
+	pooled := pumpBuffers.Get().(*[wire.MaxFrame]byte)
+	defer pumpBuffers.Put(pooled)
+	buffer := pooled[:]
 	for {
 		n, err := file.Read(buffer)
 		if n > 0 {

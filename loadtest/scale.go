@@ -134,7 +134,7 @@ func (s *scale) processorTime() (u usage) {
 			continue
 		}
 		number := func(text string) int { n, _ := strconv.Atoi(text); return n }
-		pid, seconds := number(filepath.Base(filepath.Dir(path))), float64(number(fields[11])+number(fields[12]))/100
+		pid, seconds := number(filepath.Base(filepath.Dir(path))), cpuTime(filepath.Dir(path)).Seconds()
 		switch {
 		case pid == s.Servers[0].PID():
 			u[0] += seconds

@@ -25,6 +25,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 )
 
 // The environment variables that FromEnv reads.
@@ -164,6 +166,8 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 	req, err := http.NewRequestWithContext(ctx, r.method, c.url+r.path, body)
 	if err != nil {
 		return nil, err
+	} else if req.Body != nil && req.Body != http.NoBody && req.ContentLength == 0 {
+		req.Body = stream.Body{ReadCloser: req.Body}
 	}
 	req.Header, req.URL.RawQuery = header, r.query.Encode()
 	return req, nil

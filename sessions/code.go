@@ -48,7 +48,11 @@ func (s *Service) StartCode(ctx context.Context, caller *tenants.Caller, session
 		return nil, err
 	}
 	start := wire.StartProcess{ID: ids.New("prc"), Command: request.Code, Cell: cell, Timeout: time.Duration(request.TimeoutSeconds * float64(time.Second))}
-	return s.start(ctx, caller, sessionID, start, request, idempotencyKey)
+	stream, err := s.start(ctx, caller, sessionID, start, request, idempotencyKey)
+	if err == nil {
+		stream.storePIDLater()
+	}
+	return stream, err
 }
 
 // RunCode runs a cell and returns its result.

@@ -24,11 +24,35 @@ const callTimeout = time.Minute
 // Start runs a command and returns its output from the first byte. Closing the
 // stream leaves the command running.
 func (s *Service) Start(ctx context.Context, caller *tenants.Caller, sessionID string, request sdk.ProcessRequest, idempotencyKey string) (*Stream, error) {
+	stream, err := s.startCommand(ctx, caller, sessionID, request, idempotencyKey)
+	if err == nil {
+		stream.storePID()
+	}
+	return stream, err
+}
+
+func (s *Service) startCommand(ctx context.Context, caller *tenants.Caller, sessionID string, request sdk.ProcessRequest, idempotencyKey string) (*Stream, error) {
 	start, err := newStart(request)
 	if err != nil {
 		return nil, err
 	}
 	return s.start(ctx, caller, sessionID, start, request, idempotencyKey)
+}
+
+// storePIDLater spares a quick command a transaction.
+func (s *Stream) storePIDLater() {
+	timer := time.AfterFunc(50*time.Millisecond, s.storePID)
+	s.ended = timer.Stop
+}
+
+// storePID can fail quietly, since the command's result brings its PID too.
+func (s *Stream) storePID() {
+	if s.PID != 0 {
+		_ = s.box.service.DB.Update(context.Background(), s.box.scope(), func(tx *store.Tx) error {
+			_, err := store.Change[process](tx, store.Set{"pid": s.PID}, inSession(s.box.ID), store.ByID(s.ProcessID))
+			return err
+		})
+	}
 }
 
 // start takes the request as it was sent too, which is what a retry repeats.
@@ -70,14 +94,14 @@ func (s *Service) start(ctx context.Context, caller *tenants.Caller, sessionID s
 	// The start is seen through even if the caller leaves, so that the row is true.
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stream, startErr := box.openStream(detached, p.ID, 0, http.MethodPost, "/processes", start)
-	err = s.DB.Update(detached, box.scope(), func(tx *store.Tx) error {
-		if _, refused := errors.AsType[*wire.Error](startErr); refused {
-			s.Evidence.Note(tx, box.draft(sdk.RecordCommandExit, sdk.OutcomeFailed, sdk.CommandExit{ProcessID: p.ID, Error: startErr.Error()}))
-		}
-		return noteStart(tx, p, attempt, stream, startErr)
-	})
-	if startErr != nil || err != nil {
-		cancel()
+	if startErr != nil {
+		defer cancel()
+		err = s.DB.Update(detached, box.scope(), func(tx *store.Tx) error {
+			if _, refused := errors.AsType[*wire.Error](startErr); refused {
+				s.Evidence.Note(tx, box.draft(sdk.RecordCommandExit, sdk.OutcomeFailed, sdk.CommandExit{ProcessID: p.ID, Error: startErr.Error()}))
+			}
+			return noteFailedStart(tx, p, attempt, startErr)
+		})
 		return nil, cmp.Or(box.explain(ctx, startErr), err)
 	}
 	stream.ctx, stream.release = ctx, cancel
@@ -104,11 +128,7 @@ func ownEnv(start wire.StartProcess) map[string]string {
 	return start.Env
 }
 
-func noteStart(tx *store.Tx, p *process, attempt store.Attempt, stream *Stream, startErr error) error {
-	if startErr == nil {
-		p.PID = stream.PID
-		return store.Write(tx, p, "pid")
-	}
+func noteFailedStart(tx *store.Tx, p *process, attempt store.Attempt, startErr error) error {
 	if _, refused := errors.AsType[*wire.Error](startErr); !refused {
 		lost := wire.Errorf(wire.CodeSandboxError, "the link to the worker broke while the command was starting")
 		return loseProcesses(tx, p.SessionID, lost, store.ByID(p.ID))
@@ -151,10 +171,11 @@ func (s *Service) StartInBackground(ctx context.Context, caller *tenants.Caller,
 
 // Exec runs a command and returns its result.
 func (s *Service) Exec(ctx context.Context, caller *tenants.Caller, sessionID string, request sdk.ExecRequest, idempotencyKey string) (*sdk.ExecResult, error) {
-	stream, err := s.Start(ctx, caller, sessionID, sdk.ProcessRequest{ExecRequest: request}, idempotencyKey)
+	stream, err := s.startCommand(ctx, caller, sessionID, sdk.ProcessRequest{ExecRequest: request}, idempotencyKey)
 	if err != nil {
 		return nil, err
 	}
+	stream.storePIDLater()
 	return stream.collect(request.Encoding)
 }
 

@@ -99,12 +99,12 @@ func (s *Service) finishProcess(tx *store.Tx, row *session, result wire.Result, 
 		output = nil // its recording has it
 	}
 	p.State, p.Outcome, p.FinishedAt, p.Reported = sdk.ProcessExited, result.Outcome, new(store.Now()), true
-	p.Frames, p.OutputBytes = key.Seal(p.ID, result.Frames), result.OutputBytes
+	p.Frames, p.OutputBytes, p.PID = key.Seal(p.ID, result.Frames), result.OutputBytes, cmp.Or(p.PID, result.PID)
 	p.StoredBytes = p.commandBytes() + int64(len(result.Frames))
 	if result.Exit == nil {
 		p.State = sdk.ProcessLost
 	}
-	return cmp.Or(store.Write(tx, p, "state", "outcome", "finished_at", "reported", "frames", "output_bytes", "stored_bytes"),
+	return cmp.Or(store.Write(tx, p, "state", "pid", "outcome", "finished_at", "reported", "frames", "output_bytes", "stored_bytes"),
 		s.appendWith(tx, row, exited, output))
 }
 

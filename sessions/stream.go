@@ -21,6 +21,8 @@ import (
 
 // Stream is a command's output, from its worker or from its stored result.
 type Stream struct {
+	// ended, if set, is called at the command's end.
+	ended     func() bool
 	ProcessID string
 	PID       int32
 	// Signalled and Refusals are set with the exit.
@@ -174,6 +176,9 @@ func (s *Stream) Next() (sdk.Event, error) {
 }
 
 func (s *Stream) last(frame wire.Frame) (sdk.Event, error) {
+	if s.ended != nil {
+		s.ended()
+	}
 	// Reading on to the end lets the connection be used again.
 	_, _ = s.frames.Read(make([]byte, 1))
 	var outcome wire.Outcome

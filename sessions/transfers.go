@@ -13,6 +13,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -74,7 +75,7 @@ func (s *Service) Upload(ctx context.Context, caller *tenants.Caller, ref FileRe
 	}
 	written := call.newTransfer(caller, sdk.RecordFileTransfer, sdk.Transfer{FileCall: call.detail, Direction: sdk.DirectionIn})
 	defer func() { written.finish(ctx, err) }()
-	body := &watchedReader{Reader: io.TeeReader(http.MaxBytesReader(nil, io.NopCloser(upload.Body), limit), written)}
+	body := &watchedReader{Reader: io.TeeReader(http.MaxBytesReader(nil, io.NopCloser(stream.Filling{Reader: upload.Body}), limit), written)}
 	var info wire.FileInfo
 	err = call.worker.Ask(ctx, http.MethodPut, call.target, body, &info, wire.MaxAnswer)
 	if failed := body.failure.Load(); failed != nil {

@@ -24,6 +24,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/turns"
 	"github.com/bulkhead-sandbox/bulkhead/migrations"
 )
 
@@ -34,6 +35,8 @@ type DB struct {
 	postgres       bool
 	// turns admits ordinary work to the writer. On Postgres it leaves connections spare.
 	turns, promptTurns chan struct{}
+	// byTenant comes before turns, so that a tenant waits behind few writes of each other, however many that one has waiting.
+	byTenant turns.ByKey
 }
 
 // Open connects to a postgres:// URL or a SQLite file, and migrates it.

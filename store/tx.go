@@ -92,17 +92,22 @@ func Urgent(ctx context.Context) context.Context { return context.WithValue(ctx,
 func Prompt(ctx context.Context) context.Context { return context.WithValue(ctx, lane(0), prompt) }
 
 // queue keeps other writers out of the pool's own queue, where an urgent one would be behind them.
-func (db *DB) queue(ctx context.Context, handle *gorm.DB) (leave func(), _ error) {
-	turns := db.turns
+func (db *DB) queue(ctx context.Context, handle *gorm.DB, scope Scope) (leave func(), _ error) {
+	turns, key := db.turns, scope.tenantID
 	if chosen := ctx.Value(lane(0)); handle != db.writer || chosen == urgent {
 		return func() {}, nil
 	} else if chosen == prompt {
-		turns = db.promptTurns
+		turns, key = db.promptTurns, "prompt"
+	}
+	done, err := db.byTenant.Take(ctx, key, cap(turns))
+	if err != nil {
+		return nil, err
 	}
 	select {
 	case turns <- struct{}{}:
-		return sync.OnceFunc(func() { <-turns }), nil
+		return sync.OnceFunc(func() { <-turns; done() }), nil
 	case <-ctx.Done():
+		done()
 		return nil, ctx.Err()
 	}
 }
@@ -137,7 +142,7 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 	defer end()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transactionTimeout)
 	defer cancel()
-	leave, err := db.queue(ctx, handle)
+	leave, err := db.queue(ctx, handle, scope)
 	if err != nil {
 		return err
 	}

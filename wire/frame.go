@@ -100,9 +100,10 @@ func ReadFrame(r io.Reader) (Frame, error) {
 	return frame, nil
 }
 
-// Frame writes a frame and sends it at once.
+// Frame writes a frame and sends it at once. The last goes with the end of the reply, so
+// that a reader who stops there has read it all, and can use the connection again.
 func (r *Response) Frame(frame Frame) error {
-	if _, err := r.Write(frame.Append(make([]byte, 0, frame.Size()))); err != nil {
+	if _, err := r.Write(frame.Append(make([]byte, 0, frame.Size()))); err != nil || frame.Kind == FrameEnd {
 		return err
 	}
 	return r.Flush()

@@ -74,6 +74,8 @@ func (c *Client) Open(ctx context.Context, method, path string, request any) (io
 	req, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
 	if err != nil {
 		return nil, err
+	} else if req.Body != nil && req.Body != http.NoBody && req.ContentLength == 0 {
+		req.Body = stream.Body{ReadCloser: req.Body}
 	}
 	resp, err := c.transport.RoundTrip(req)
 	if err != nil {

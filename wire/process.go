@@ -72,6 +72,7 @@ type Refusal struct {
 type Result struct {
 	Outcome
 	ProcessID string `json:"process_id"`
+	PID       int32  `json:"pid,omitempty"`
 	// Frames holds the start of the output, and OutputBytes counts all of it.
 	Frames      []byte `json:"frames"`
 	OutputBytes int64  `json:"output_bytes"`

@@ -33,6 +33,8 @@ func (d Dialer) client() *http.Client {
 func (d Dialer) Dial(ctx context.Context, serverURL string, lane Lane) (*Tunnel, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
+	under := &batcher{transport: d.Transport}
+	d.Transport = under
 	socket, reply, err := websocket.Dial(ctx, serverURL+Path+string(lane), &websocket.DialOptions{ //nolint:bodyclose // the library owns the body
 		HTTPClient: d.client(), HTTPHeader: http.Header{"Authorization": {"Bearer " + d.Secret}},
 	})
@@ -42,7 +44,7 @@ func (d Dialer) Dial(ctx context.Context, serverURL string, lane Lane) (*Tunnel,
 	if err != nil {
 		return nil, fmt.Errorf("open the %s tunnel: %w", lane, err)
 	}
-	return open(socket, yamux.Client)
+	return open(batched{connOf(socket), under}, yamux.Client)
 }
 
 // Join makes the secret a worker's identity.

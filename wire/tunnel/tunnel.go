@@ -47,10 +47,14 @@ func Accept(w http.ResponseWriter, r *http.Request) (*Tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(socket, yamux.Server)
+	return open(connOf(socket), yamux.Server)
 }
 
-func open(socket *websocket.Conn, role func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) (*Tunnel, error) {
+func connOf(socket *websocket.Conn) net.Conn {
+	return abruptConn{websocket.NetConn(context.Background(), socket, websocket.MessageBinary), socket}
+}
+
+func open(conn net.Conn, role func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) (*Tunnel, error) {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard
 	config.KeepAliveInterval = 5 * time.Second
@@ -58,7 +62,6 @@ func open(socket *websocket.Conn, role func(io.ReadWriteCloser, *yamux.Config) (
 	config.StreamCloseTimeout = 10 * time.Second
 	config.MaxStreamWindowSize = 1 << 20
 
-	conn := abruptConn{websocket.NetConn(context.Background(), socket, websocket.MessageBinary), socket}
 	session, err := role(conn, config)
 	if err != nil {
 		_ = conn.Close()

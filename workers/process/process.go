@@ -142,7 +142,7 @@ func (p *process) run(stream io.ReadCloser) {
 	if !p.Deadline.IsZero() {
 		go p.awaitDeadline()
 	}
-	result := wire.Result{ProcessID: p.id}
+	result := wire.Result{ProcessID: p.id, PID: p.PID}
 	p.witness = p.newWitness()
 	exit, err := p.follow(stream)
 	p.witness.finish(&result)
