@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -101,7 +102,7 @@ func (b tab) open(path string) int { b.t.Helper(); return ask[int](b, "goto", b.
 
 func (b tab) see(words string) {
 	b.t.Helper()
-	b.do("waitForSelector", ":text("+string(must(json.Marshal(words))(b.t))+"):visible")
+	b.do("waitForSelector", ":text("+strconv.Quote(words)+"):visible")
 }
 
 func labelled(words string) string { return `:is(button, a, summary):text-is("` + words + `"):visible` }

@@ -140,7 +140,7 @@ func parseRequest(member any, tokens int) (*ast.QueryDocument, object, error) {
 	}
 	parsed, err := parser.ParseQueryWithTokenLimit(&ast.Source{Name: "query", Input: source}, tokens)
 	if err != nil {
-		return nil, given, fmt.Errorf("its GraphQL does not parse: %.200v", err)
+		return nil, given, fmt.Errorf("its GraphQL does not parse: %.200s", err.Error())
 	} else if len(parsed.Operations) == 0 {
 		return nil, given, errors.New("it has no GraphQL operation under query")
 	}

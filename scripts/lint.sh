@@ -21,3 +21,5 @@ typescript=sdk/typescript
 node $typescript/scripts/generate.js --check
 $typescript/node_modules/.bin/eslint --config $typescript/eslint.config.js --max-warnings 0 $typescript e2e/testdata/scenarios/typescript examples/openai-agents
 $typescript/node_modules/.bin/tsc --noEmit --project $typescript
+$typescript/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2023 --module node16 \
+  --types node --typeRoots $typescript/node_modules/@types guest/kernels/javascript.cjs

@@ -61,7 +61,10 @@ func (c *Caller) requireUnrevoked(tx *store.Tx, credential string) (err error) {
 var credentialShape = regexp.MustCompile(`(` + strings.Join([]string{keyPrefix, tokenPrefix, signInPrefix, glassPrefix, LinkPrefix}, "|") + `)_[0-9a-z]{40}|` + TicketPrefix + `_[\w-]{64}`)
 
 // LinkPrefix starts a link's token, and TicketPrefix what stands for a key at the E2B door.
-const LinkPrefix, TicketPrefix = "bhl", "bhe"
+const (
+	LinkPrefix   = "bhl"
+	TicketPrefix = "bhe"
+)
 
 // HoldsCredential reports whether text has a secret in it of a form that Bulkhead gives out.
 func HoldsCredential(text string) bool { return credentialShape.MatchString(text) }

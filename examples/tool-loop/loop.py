@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import bulkhead
 import httpx
+
+import bulkhead
 
 TASK = "Total the figures in sales.csv, and save that number in total.txt."
 MAX_TURNS, MAX_OUTPUT = 10, 8000

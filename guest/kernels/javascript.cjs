@@ -81,9 +81,10 @@
   const evaluate = (/** @type {string} */ code, /** @type {string} */ number) => new Promise((resolve, reject) => {
     interrupt = () => reject(interrupted());
     const request = { expression: `${withImports(code)}\n//# sourceURL=cell-${number}`, replMode: true, awaitPromise: true, objectGroup: 'cell' };
-    hooks.start = () => session.post('Runtime.evaluate', request, (error, answer) => {
+    hooks.start = () => session.post('Runtime.evaluate', request, (error, reply) => {
       if (error) return; // it was interrupted
-      const value = valueOf(answer.result);
+      const answer = /** @type {import('node:inspector').Runtime.EvaluateReturnType} */ (reply);
+      const value = /** @type {unknown} */ (valueOf(answer.result));
       if (answer.exceptionDetails) reject(value);
       else if (util.types.isPromise(value)) value.then((value) => resolve({ value }), reject);
       else resolve({ value });

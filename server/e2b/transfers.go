@@ -76,7 +76,7 @@ func eachFile(form *multipart.Reader, write func(name string, content io.Reader)
 	const maxFiles = 1000
 	for count := 0; count <= maxFiles; count++ {
 		part, err := form.NextRawPart()
-		if err == io.EOF && count > 0 { //nolint:errorlint // a wrapped one is a form that broke off
+		if err == io.EOF && count > 0 { // a wrapped one is a form that broke off
 			return nil
 		} else if err != nil {
 			return problem.Invalid("body", "the form has no file, or broke off: %v", err)

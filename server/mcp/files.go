@@ -99,7 +99,7 @@ func pickLines(file io.Reader, first, count int) (string, error) {
 	for {
 		piece, err := lines.ReadSlice('\n')
 		switch partial := errors.Is(err, bufio.ErrBufferFull); {
-		case err != nil && !partial && err != io.EOF: //nolint:errorlint // a wrapped one is a break
+		case err != nil && !partial && err != io.EOF: // a wrapped one is a break
 			return "", brokeOff(err)
 		case len(piece) == 0 && len(shown) == 0:
 			return fmt.Sprintf("[There is nothing here. The file has %d whole lines.]", number-1), nil

@@ -71,7 +71,7 @@ func TestHangingUpOrCallingAtOnceSavesNoTokens(t *testing.T) {
 	w := newWorld(t)
 	w.serveModel()
 	b := w.open(rules("rules: [{preset: openai, record_text: true}]\nbudgets: {tokens: 400}"))
-	stream := must(b.client(false).start("POST", chatURL, prompt("wait"), asJSON...)).Body
+	stream := must(b.client(false).start("POST", chatURL, prompt("wait"), asJSON...)).Body //nolint:bodyclose // below
 	expect(t, stream, firstToken)
 	assert.Equal(t, []policy.Part{{Role: policy.RoleUser, Text: "private words"}}, b.last(EventPrompt).Call.Parts)
 	assert.Equal(t, CodeGatewayLimit, b.client(false).do("POST", chatURL, prompt("m"), asJSON...).code)
@@ -105,7 +105,7 @@ func TestWhatCannotBeRecordedOfACallDoesNotPass(t *testing.T) {
 	assert.Equal(t, http.StatusUpgradeRequired, b.client(false).get("https://api.openai.com/v1/responses", "Connection", "Upgrade", "Upgrade", "websocket").status)
 	require.Empty(t, w.seen.all())
 
-	got, err := io.ReadAll(must(b.client(false).start("POST", chatURL, prompt("garble"), asJSON...)).Body)
+	got, err := io.ReadAll(must(b.client(false).start("POST", chatURL, prompt("garble"), asJSON...)).Body) //nolint:bodyclose // it is read to its end
 	require.Error(t, err)
 	assert.Contains(t, string(got), "Cut by the Bulkhead gateway: the model's reply is malformed")
 	assert.NotContains(t, string(got), "prompt_tokens")

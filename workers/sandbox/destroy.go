@@ -44,7 +44,9 @@ func (r *Runtime) Destroy(ctx context.Context, name Name) error {
 	}
 	// containerd removes this only later, and never if it is stopped first.
 	work := filepath.Join(r.layout.Data, "containerd", "io.containerd.runtime.v2.task", r.layout.Namespace(name.TenantID), name.ID)
-	return errors.Join(os.RemoveAll(work), os.RemoveAll(r.dir(name.ID)))
+	// A create that was cut short leaves these two.
+	lock := filepath.Join(r.runscRoot(), r.layout.Namespace(name.TenantID), name.ID+"_sandbox:"+name.ID+".lock")
+	return errors.Join(os.RemoveAll(work), os.RemoveAll(lock), os.RemoveAll(r.TraceSocket(name.ID)), os.RemoveAll(r.dir(name.ID)))
 }
 
 func deleteTask(ctx context.Context, container client.Container) error {

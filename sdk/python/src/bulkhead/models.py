@@ -1417,6 +1417,10 @@ class UsageEntry:
     """Of memory"""
     bytes_out: int
     """Output and files that left sandboxes"""
+    tokens_in: int
+    """Sent to models, cached ones included"""
+    tokens_out: int
+    """Made by models"""
     customer: str | None = None
 
 
@@ -1436,6 +1440,10 @@ class UsageTotal:
     """Of memory"""
     bytes_out: int
     """Output and files that left sandboxes"""
+    tokens_in: int
+    """Sent to models, cached ones included"""
+    tokens_out: int
+    """Made by models"""
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)

@@ -1826,6 +1826,10 @@ export interface UsageEntry {
   sequence: number;
   start: string;
   task_id: string;
+  /** Sent to models, cached ones included */
+  tokens_in: number;
+  /** Made by models */
+  tokens_out: number;
 }
 
 export interface UsageFeed {
@@ -1842,6 +1846,10 @@ export interface UsageTotal {
   gib_seconds: number;
   /** The task's ID, the customer, or the ID of the person or service account */
   key: string;
+  /** Sent to models, cached ones included */
+  tokens_in: number;
+  /** Made by models */
+  tokens_out: number;
 }
 
 export interface Verdict {
