@@ -172,6 +172,12 @@ func TestAStartCommandIsRestoredFromASnapshot(t *testing.T) {
 	c.policy("gated", development(`steps: [{step: command, match: "exec sleep"}]`))
 	heldBy(t, failure(c.backend.CreateSession(ctx, sdk.SessionRequest{Template: "served", Policy: "gated"})))
 
+	c.policy("watchful", development("kill: [{after: medium, mode: destroy}]"))
+	c.policy("assured", "version: 1\ntier: assurance\n")
+	for _, policy := range []string{"watchful", "assured"} {
+		assert.Empty(t, newBoxOn(t, c.backend, sdk.SessionRequest{Template: "served", Policy: policy}).Restored, policy)
+	}
+
 	template("caller", "curl -s https://other.test/; ")
 	assert.Empty(t, newBoxOn(t, c.backend, sdk.SessionRequest{Template: "caller"}).Restored, "under a session's policy, it may get another answer")
 }

@@ -44,7 +44,7 @@ func (s *Service) enter(tx *store.Tx, caller *tenants.Caller, row *session, e *e
 	} else if err := s.passEntry(tx, caller, own, row, e); err != nil {
 		return err
 	} else if blocked == nil {
-		if err := s.usePrimed(tx, caller, row, e); err != nil {
+		if err := s.usePrimed(tx, caller, own, row, e); err != nil {
 			return err
 		}
 	}

@@ -5,10 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/internal/turns"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -33,6 +36,8 @@ type primers struct {
 	mu     sync.Mutex
 	since  time.Time
 	wanted map[string]int
+	// running has a tenant's primers take turns.
+	running turns.ByKey
 }
 
 // due is true at the second call for a name, and then not until that has been forgotten.
@@ -46,10 +51,11 @@ func (p *primers) due(name string) bool {
 	return p.wanted[name] == 2
 }
 
-// canBePrimed is false for a session whose start command could see anything that a primer's could not.
+// canBePrimed is false for a session whose start command could see anything that a primer's could
+// not. A primer is of the development tier, whose memory no other tier may start from.
 func (s *session) canBePrimed(request sdk.SessionRequest) bool {
 	return s.Startup != nil && s.Startup.StartCommand != "" && s.Startup.ReadyCommand != "" && s.ImageID != "" && s.RestoreID == "" &&
-		len(request.Env)+len(s.Secrets)+len(s.Volumes) == 0 && s.Probing == (Probing{}) && s.Need.Tier != policy.TierRedTeam
+		len(request.Env)+len(s.Secrets)+len(s.Volumes) == 0 && s.Probing == (Probing{}) && s.Need.Tier == policy.TierDevelopment
 }
 
 func (s *session) primedName(tx *store.Tx) (string, error) {
@@ -60,20 +66,24 @@ func (s *session) primedName(tx *store.Tx) (string, error) {
 }
 
 // usePrimed has a session that has been placed, and has passed the gates on its start command, restore its template's primed snapshot.
-func (s *Service) usePrimed(tx *store.Tx, caller *tenants.Caller, row *session, e *entry) error {
+func (s *Service) usePrimed(tx *store.Tx, caller *tenants.Caller, own *task, row *session, e *entry) error {
 	if !row.canBePrimed(e.request) {
 		return nil
 	}
+	layers, errLayers := row.stepLayers(tx, own)
+	stack, errStack := compiled.Stack(layers)
 	name, errName := row.primedName(tx)
 	found, err := store.Maybe[snapshot](tx, store.Where("name = ? AND name <> ''", name), store.Without("names, processes"))
-	if err := cmp.Or(errName, err); err != nil {
+	// A trigger must see what the start command does.
+	if err := cmp.Or(errLayers, errStack, errName, err); err != nil || slices.ContainsFunc(stack, func(l policy.Layer) bool { return len(l.Policy.Kill) > 0 }) {
 		return err
+	} else if found != nil && found.ExpiresAt.Before(store.Now()) {
+		return unlist(tx, found.ID)
 	} else if found == nil {
-		model := *row
-		e.started = func() {
-			if s.primers.due(name) {
-				go s.prime(caller.AsPlatform(ids.New(tenants.BuildPrefix)), &model, e, name)
-			}
+		// A primer waits at no gate and is in no task, so only a caller who is bound by neither sets one off.
+		gated := slices.ContainsFunc(stack, func(l policy.Layer) bool { return len(l.Policy.Steps) > 0 })
+		if model := *row; !gated && caller.TaskID == "" && own.Budget == (sdk.Quota{}) {
+			e.started = func() { go s.prime(caller.AsPlatform(ids.New(tenants.BuildPrefix)), &model, e, name) }
 		}
 		return nil
 	}
@@ -98,6 +108,9 @@ func (s *Service) dropPrimed(ctx context.Context, caller *tenants.Caller, e *ent
 }
 
 func (s *Service) prime(platform *tenants.Caller, model *session, asked *entry, name string) {
+	if !s.primers.due(name) {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), wire.FetchTimeout)
 	defer cancel()
 	if err := s.runPrimer(ctx, platform, model, asked, name); err != nil {
@@ -106,6 +119,16 @@ func (s *Service) prime(platform *tenants.Caller, model *session, asked *entry, 
 }
 
 func (s *Service) runPrimer(ctx context.Context, platform *tenants.Caller, model *session, asked *entry, name string) error {
+	done, err := s.primers.running.Take(ctx, platform.TenantID, 1)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if kept, err := store.View(ctx, s.DB, platform.Scope(), func(tx *store.Tx) (int64, error) {
+		return store.Count[snapshot](tx, store.Where("name LIKE ? AND name <> ''", primedPrefix+"%"))
+	}); kept >= maxPrimed || err != nil {
+		return cmp.Or(err, errors.New("the tenant has as many primed snapshots as it may"))
+	}
 	_, shown := model.View()
 	request := sdk.SessionRequest{
 		Template: model.Template, User: model.RunAs, Sandbox: model.Sandbox, CPUs: shown.CPUs, MemoryMiB: shown.MemoryMiB, DiskMiB: shown.DiskMiB, Processes: shown.Processes,
@@ -127,13 +150,11 @@ func (s *Service) runPrimer(ctx context.Context, platform *tenants.Caller, model
 	}
 	fresh := &snapshot{ID: ids.New("snp"), Name: name, ExpiresAt: new(store.Now().Add(primedLife))}
 	return s.takeSnapshot(ctx, platform, row, fresh, wire.Capture{Parts: stateParts(false)}, func(tx *store.Tx, row *session) error {
-		kept, errKept := store.Count[snapshot](tx, store.Where("name LIKE ? AND name <> ''", primedPrefix+"%"))
-		taken, errTaken := row.primedName(tx)
-		switch err := cmp.Or(errKept, errTaken); {
+		switch taken, err := row.primedName(tx); {
 		case err != nil:
 			return err
-		case kept >= maxPrimed:
-			return errors.New("the tenant has as many primed snapshots as it may")
+		case fresh.Facts.Quarantined:
+			return errors.New("the primer was quarantined")
 		case taken != name:
 			return errors.New("the primer's sandbox or worker is not like the session's")
 		case fresh.calledOut:

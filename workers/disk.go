@@ -18,7 +18,9 @@ const smallestDiskUser = 64 << 20
 // limits may add up to more than it holds, since few ever reach theirs. When
 // space is short, the worker takes no new session and ends its largest.
 func (w *worker) guardDisk(context.Context) error {
+	// No session is to be ended for room that only warm sandboxes' images take.
 	w.images.Evict()
+	freeing := w.images.Crowded() && w.warm.ForgetImages()
 	free, err := host.FreeDiskMiB(w.Layout.Data)
 	if err != nil {
 		return err
@@ -29,7 +31,7 @@ func (w *worker) guardDisk(context.Context) error {
 		w.requestSync()
 		w.warm.Wake()
 	}
-	if !low {
+	if !low || freeing {
 		return nil
 	}
 	var largest *session

@@ -43,6 +43,7 @@ type cache struct {
 	mu       sync.Mutex
 	layers   map[string]*cached
 	evicting bool
+	crowded  bool
 }
 
 type cached struct {
@@ -190,6 +191,13 @@ func (c *cache) Evict() {
 	}
 }
 
+// Crowded reports whether the last eviction would have gone on, had more layers been unused.
+func (c *cache) Crowded() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.crowded
+}
+
 func (c *cache) takeVictims() (dirs []string) {
 	free, err := host.FreeDiskMiB(c.Dir)
 	c.mu.Lock()
@@ -204,6 +212,7 @@ func (c *cache) takeVictims() (dirs []string) {
 	if err == nil {
 		excess = max(excess, (2*c.MinFreeMiB-free)<<20)
 	}
+	defer func() { c.crowded = excess > 0 }()
 	if excess <= 0 || !c.evicting {
 		return nil
 	}

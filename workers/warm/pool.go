@@ -6,6 +6,7 @@ package warm
 
 import (
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -48,8 +49,9 @@ type key struct{ shape, image, trust string }
 type shape struct {
 	demand
 	key key
-	// spec holds its image, so that the cache keeps it.
+	// spec holds its image once the shape is proven, so that the cache keeps it.
 	spec    sandbox.Spec
+	isBase  bool
 	ready   []*Sandbox
 	booting int
 }
@@ -103,25 +105,18 @@ func (p *Pool) Note(wanted wire.Shape, spec sandbox.Spec) {
 	s := p.shapes[k]
 	if s == nil {
 		if len(p.shapes) >= shapesPerSandbox*p.Most {
-			p.forgetLocked(p.leastMissedLocked())
+			p.forgetLocked(leastMissed(slices.Collect(maps.Values(p.shapes))))
 		}
-		s = &shape{key: k, demand: demand{proven: wanted.ImageID == ""}, spec: sandbox.Spec{
-			Name: sandbox.Name{TenantID: spec.TenantID}, Image: p.Images.Hold(*spec.Image),
+		s = &shape{key: k, isBase: wanted.ImageID == "", demand: demand{proven: wanted.ImageID == ""}, spec: sandbox.Spec{
+			Name:   sandbox.Name{TenantID: spec.TenantID},
 			Limits: spec.Limits, Root: spec.Root, Writable: spec.Writable, Trust: spec.Trust,
 		}}
 		p.shapes[k] = s
 	}
-	s.note(time.Now(), p.Most)
-	p.Wake()
-}
-
-func (p *Pool) leastMissedLocked() (least *shape) {
-	for _, s := range p.shapes {
-		if least == nil || (least.proven && !s.proven) || (least.proven == s.proven && s.last.Before(least.last)) {
-			least = s
-		}
+	if s.note(time.Now(), p.Most); s.proven && s.spec.Image == nil {
+		s.spec.Image = p.Images.Hold(*spec.Image)
 	}
-	return least
+	p.Wake()
 }
 
 func (p *Pool) forgetLocked(s *shape) {
@@ -138,13 +133,24 @@ func (p *Pool) forgetLocked(s *shape) {
 
 // Forget removes all that is kept for some tenants.
 func (p *Pool) Forget(tenantIDs []string) {
+	p.forgetIf(func(s *shape) bool { return slices.Contains(tenantIDs, s.spec.TenantID) })
+}
+
+// ForgetImages lets go of every image but base, and reports whether it held any.
+func (p *Pool) ForgetImages() bool {
+	return p.forgetIf(func(s *shape) bool { return !s.isBase && s.proven })
+}
+
+func (p *Pool) forgetIf(unwanted func(*shape) bool) (found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.shapes {
-		if slices.Contains(tenantIDs, s.spec.TenantID) {
+		if unwanted(s) {
 			p.forgetLocked(s)
+			found = true
 		}
 	}
+	return found
 }
 
 // Counts lists the shapes that have a sandbox ready.

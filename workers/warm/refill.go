@@ -106,26 +106,3 @@ func (p *Pool) add(s *shape, box *Sandbox, booted bool) bool {
 	s.ready = append(s.ready, box)
 	return true
 }
-
-// plan picks the shape to boot for, and the one that makes room if the pool is full. Shapes
-// that want more than there is room for get equal shares, so no tenant's burst takes it all.
-func plan(shapes []*shape, most int, now time.Time) (grow, shrink *shape) {
-	total := 0
-	for _, s := range shapes {
-		total += s.size()
-		if s.size() < s.wants(now) && (grow == nil || s.size() < grow.size() || (s.size() == grow.size() && s.last.After(grow.last))) {
-			grow = s
-		}
-		if len(s.ready) > 0 && (shrink == nil || s.size() > shrink.size() || (s.size() == shrink.size() && s.last.Before(shrink.last))) {
-			shrink = s
-		}
-	}
-	switch {
-	case grow == nil || total < most:
-		return grow, nil
-	case shrink != nil && (shrink.size() > grow.size()+1 || (grow.size() == 0 && shrink.last.Before(grow.last))):
-		return grow, shrink
-	default:
-		return nil, nil
-	}
-}

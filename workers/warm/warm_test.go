@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -31,7 +32,7 @@ func TestDemandFollowsTheBusiestBurstAndFades(t *testing.T) {
 // settleShapes follows the plan until it asks for nothing, and returns the sizes.
 func settleShapes(t *testing.T, most int, now time.Time, shapes ...*shape) (sizes []int) {
 	for range 100 {
-		grow, shrink := plan(shapes, most, now)
+		grow, shrink := plan(slices.Clone(shapes), most, now)
 		if grow == nil {
 			for _, s := range shapes {
 				sizes = append(sizes, s.size())
@@ -59,6 +60,13 @@ func TestAFullPoolIsSharedEvenly(t *testing.T) {
 	old, recent := wanting(1, time.Minute), wanting(1, 0)
 	require.Equal(t, []int{1}, settleShapes(t, 1, now, old))
 	require.Equal(t, []int{0, 1}, settleShapes(t, 1, now, old, recent), "with more shapes than room, the latest win")
+
+	quiet := wanting(2, time.Minute)
+	quiet.spec.TenantID = "quiet"
+	all := []*shape{quiet, wanting(1, 1), wanting(1, 2), wanting(1, 3), wanting(1, 4)}
+	require.Equal(t, []int{2}, settleShapes(t, 4, now, quiet))
+	require.Equal(t, []int{2, 1, 1, 0, 0}, settleShapes(t, 4, now, all...), "more shapes get a tenant no more room")
+	require.Same(t, all[4], leastMissed(all))
 }
 
 func TestASessionGetsTheWholeTraceOrNoSandbox(t *testing.T) {
