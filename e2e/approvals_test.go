@@ -103,7 +103,7 @@ func TestAHeldRequestIsShownExactlyAndReleasedOnce(t *testing.T) {
 		racing.Wait()
 		output, _ := b.wait(retries.ID, 0)
 		assert.EqualValues(t, 1, won.Load())
-		assert.Equal(t, 4, strings.Count(output, `"approval_consumed"`), output)
+		assert.Equal(t, 4, strings.Count(output, `"code":"approval_consumed"`), output)
 		assert.Contains(t, output, "report")
 		assert.Equal(t, []string{"POST api.collab.test/uploads?v=1 Bearer hush-real-token"}, internet.saw("Authorization", "X-Request-Id"))
 		eventually(t, "its result is known", func() bool { return c.approval(asked.ID).Result == "200" })

@@ -51,7 +51,7 @@ func TestAssureOnAFreshDev(t *testing.T) {
 	require.Empty(t, unmet(&run))
 	require.Equal(t, []any{0, true}, []any{result.status, run.Passed})
 	assert.Greater(t, len(run.Probes), 140)
-	assert.Len(t, run.Matrix, 20)
+	assert.Len(t, run.Matrix, 22)
 	for _, p := range run.Probes {
 		assert.NotContains(t, []string{p.Resource, p.Crossing, p.Configuration, p.Observed, p.FinalState}, "", p.ID)
 		assert.Equal(t, p.Area == "guarded", p.Method == sdk.MethodDecision, p.ID)
@@ -65,7 +65,7 @@ func TestAssureOnAFreshDev(t *testing.T) {
 	assert.Len(t, must(sdk.Collect(d.Client.WithToken(d.AdminToken).ListTenants(ctx)))(t), 1)
 	assert.Empty(t, must(sdk.Collect(d.Client.ListTasks(ctx, sdk.TaskFilter{State: sdk.TaskActive})))(t))
 	assert.Empty(t, must(sdk.Collect(d.Client.ListApprovals(ctx, sdk.ApprovalFilter{})))(t))
-	assert.Empty(t, must(sdk.Collect(d.Client.ListPolicies(ctx)))(t))
+	assert.Len(t, must(sdk.Collect(d.Client.ListPolicies(ctx)))(t), 1, "that of the E2B key")
 	assert.Empty(t, must(sdk.Collect(d.Client.ListHolds(ctx)))(t))
 	assert.Empty(t, must(sdk.Collect(d.Client.ListSnapshots(ctx, "")))(t))
 	assert.Empty(t, must(sdk.Collect(d.Client.ListVolumes(ctx)))(t))

@@ -182,7 +182,7 @@ func TestCellsFromTheCommandLine(t *testing.T) {
 	fed := bulkhead.command(t, "code", b.ID, "--context", own)
 	fed.Stdin = strings.NewReader("\ufeffclass P:\r\n  def _repr_png_(self): return b'picture'\r\nx = 6")
 	require.Zero(t, finish(t, fed).status)
-	assert.Equal(t, "42\n", bulkhead.ok(t, "code", b.ID, "--context", own, "x * 7"))
+	assert.Equal(t, "42\n", bulkhead.run(t, "code", b.ID, "--context", own, "x * 7").stdout)
 	bulkhead.ok(t, "code", b.ID, "--context", own, "--images", images, "P()")
 	saved := must(filepath.Glob(images + "/*.png"))(t)
 	require.Len(t, saved, 1)

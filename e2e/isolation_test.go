@@ -27,7 +27,7 @@ func TestWorkloadRunsInGVisor(t *testing.T) {
 
 func TestNothingComesFromTheHost(t *testing.T) {
 	b := newBox(t, withRoot)
-	assert.Equal(t, "HOME LANG LOGNAME NODE_EXTRA_CA_CERTS PATH PWD REQUESTS_CA_BUNDLE SHLVL SSL_CERT_FILE USER _", b.sh("echo $(env | cut -d= -f1 | LC_ALL=C sort)"))
+	assert.Equal(t, "BULKHEAD_TASK_ID HOME LANG LOGNAME NODE_EXTRA_CA_CERTS PATH PWD REQUESTS_CA_BUNDLE SHLVL SSL_CERT_FILE USER _", b.sh("echo $(env | cut -d= -f1 | LC_ALL=C sort)"))
 	assert.NotContains(t, b.try("sudo cat /proc/1/environ").Stdout, "BULKHEAD")
 	assert.Equal(t, "/ /dev /dev/pts /dev/shm /proc /sys", b.sh("echo $(cut -d' ' -f2 /proc/mounts | sort)"))
 	assert.Equal(t, "sandbox\nsandbox\nnameserver 198.18.0.1", b.sh("hostname; cat /etc/hostname /etc/resolv.conf"))

@@ -174,7 +174,7 @@ func testUsage(t *testing.T, dev *deployment) {
 	assert.Equal(t, sdk.UsageTotal{Key: b.OwnerID, Amounts: byTask[0].Amounts}, totals(sdk.ByIdentity)[0])
 	assert.Empty(t, must(sdk.Collect(c.owner.Usage(ctx, sdk.UsageQuery{From: time.Now().Add(time.Hour)})))(t))
 	csv := must(io.ReadAll(must(c.owner.UsageCSV(ctx, sdk.UsageQuery{By: sdk.ByCustomer}))(t)))(t)
-	assert.Regexp(t, `^customer,cpu_seconds,gib_seconds,bytes_out\n,.*\n"'=SUM\(1,2\) ""ü""",[\d.]+,[\d.]+,2000\n$`, string(csv))
+	assert.Regexp(t, `^customer,cpu_seconds,gib_seconds,bytes_out,tokens_in,tokens_out\n,.*\n"'=SUM\(1,2\) ""ü""",[\d.]+,[\d.]+,2000,0,0\n$`, string(csv))
 
 	want := byTask[0].CPUSeconds + byTask[1].CPUSeconds
 	eventually(t, "the feed catches up", func() bool { return readFeed().CPUSeconds > want-1e-6 })

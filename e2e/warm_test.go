@@ -173,10 +173,10 @@ func TestAStartCommandIsRestoredFromASnapshot(t *testing.T) {
 	heldBy(t, failure(c.backend.CreateSession(ctx, sdk.SessionRequest{Template: "served", Policy: "gated"})))
 
 	c.policy("watchful", development("kill: [{after: medium, mode: destroy}]"))
+	assert.Empty(t, newBoxOn(t, c.backend, sdk.SessionRequest{Template: "served", Policy: "watchful"}).Restored)
 	c.policy("assured", "version: 1\ntier: assurance\n")
-	for _, policy := range []string{"watchful", "assured"} {
-		assert.Empty(t, newBoxOn(t, c.backend, sdk.SessionRequest{Template: "served", Policy: policy}).Restored, policy)
-	}
+	assuring := c.account(sdk.AccountSettings{Tier: "assurance", Policies: []string{"assured"}})
+	assert.Empty(t, newBoxOn(t, c.as(assuring.Key), sdk.SessionRequest{Template: "served", Policy: "assured"}).Restored)
 
 	template("caller", "curl -s https://other.test/; ")
 	assert.Empty(t, newBoxOn(t, c.backend, sdk.SessionRequest{Template: "caller"}).Restored, "under a session's policy, it may get another answer")

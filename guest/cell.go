@@ -107,7 +107,7 @@ func (c *cell) signal(signal unix.Signal, timeout bool) {
 		close(c.dropped)
 	case timeout:
 		c.status = 128 + int32(signal)
-		c.kernel.signal(unix.SIGINT)
+		c.kernel.interrupt()
 		time.AfterFunc(interruptGrace, func() { c.signal(signal, false) })
 	case signal == unix.SIGKILL:
 		c.kernel.tree.kill()

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
@@ -118,7 +116,7 @@ func (c *codeContext) restart() {
 func (c *codeContext) interrupt() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.kernel != nil && c.kernel.busy.Load() {
-		c.kernel.signal(unix.SIGINT)
+	if c.kernel != nil {
+		c.kernel.interrupt()
 	}
 }

@@ -48,7 +48,10 @@ type kernel struct {
 	lines             *bufio.Reader
 	pumps             sync.WaitGroup
 	cells             int
-	busy              atomic.Bool
+	// running is the number of the cell that runs, or 0.
+	running atomic.Int64
+	// losesInterrupts is true of bash, when one arrives as it forks.
+	losesInterrupts bool
 	// status is set once ended is closed.
 	ended  chan struct{}
 	status int32
@@ -70,7 +73,7 @@ func (a *agent) startKernel(c wire.CodeContext, env map[string]string) (*kernel,
 	replies, theirReplies, errReplies := os.Pipe()
 	defer theirRequests.Close()
 	defer theirReplies.Close()
-	k := &kernel{files: files, requests: requests, replies: replies, lines: bufio.NewReader(replies), ended: make(chan struct{})}
+	k := &kernel{files: files, requests: requests, replies: replies, lines: bufio.NewReader(replies), ended: make(chan struct{}), losesInterrupts: c.Language == "bash"}
 	var status <-chan unix.WaitStatus
 	if err = errors.Join(errRequests, errReplies); err == nil {
 		attributes := command.attributes(files, false)
@@ -102,6 +105,21 @@ func (k *kernel) close() {
 // signal reaches the process group, as a terminal's would, and spares what has left it.
 func (k *kernel) signal(signal unix.Signal) { _ = unix.Kill(-k.tree.leader, signal) }
 
+func (k *kernel) interrupt() {
+	cell := k.running.Load()
+	if cell == 0 {
+		return
+	}
+	k.signal(unix.SIGINT)
+	if k.losesInterrupts {
+		time.AfterFunc(interruptGrace/2, func() {
+			if k.running.Load() == cell {
+				k.signal(unix.SIGINT)
+			}
+		})
+	}
+}
+
 // routeOutput passes on what has been written so far, and sends what follows to a window, or nowhere.
 func (k *kernel) routeOutput(into *window) {
 	if into == nil {
@@ -128,8 +146,8 @@ func (k *kernel) run(code string, env map[string]string, output *window) (status
 	output.add(wire.FrameDisplay, fmt.Appendf(nil, `{"execution_count":%d}`+"\n", k.cells))
 	k.routeOutput(output)
 	defer k.routeOutput(nil)
-	k.busy.Store(true)
-	defer k.busy.Store(false)
+	k.running.Store(int64(k.cells))
+	defer k.running.Store(0)
 	_, err := k.requests.Write(fmt.Appendf(request, "\x00%s\x00", code))
 	for err == nil {
 		var line []byte

@@ -70,10 +70,13 @@ func (s *Service) StorePart(ctx context.Context, workerID string, ref wire.Ref, 
 	if err != nil {
 		return stored, err
 	}
-	staged, err := s.Evidence.StageBlob(ctx, row.TenantID, http.MaxBytesReader(nil, io.NopCloser(content), row.partLimit(name)))
+	content = http.MaxBytesReader(nil, io.NopCloser(content), row.partLimit(name))
+	staged, err := s.Evidence.StageBlob(ctx, row.TenantID, content)
 	if errors.As(err, new(*http.MaxBytesError)) {
 		return stored, problem.New(sdk.CodeTooLarge, "the sandbox's %s is larger than its limits allow", name)
 	} else if sdk.HasCode(err, sdk.CodeNotRecorded) {
+		// A worker that is still sending would see a broken connection, and not the cause.
+		_, _ = io.Copy(io.Discard, content)
 		return stored, problem.New(sdk.CodeDiskFull, "the blob store is full or out of reach; the server's log has the cause")
 	} else if err != nil {
 		return stored, err

@@ -65,7 +65,7 @@ func (w *worker) watchHalt(context.Context) error {
 	}
 	w.halted.Store(&order)
 	enforceHalts(w.allSessions())
-	w.warm.Wake()
+	w.warm.ForgetAll() // now, since the order may be handed over before the pool next looks
 	w.Log.Warn("halted from this host", "by", order.By, "reason", order.Reason)
 	w.requestSync()
 	return nil

@@ -147,7 +147,7 @@ func TestChartConfiguration(t *testing.T) {
 	t.Run("a pool overrides the defaults, and has none of the server's secrets", func(t *testing.T) {
 		p, c := most.load(t, "DaemonSet/bulkhead-worker-red-team")
 		assert.Equal(t, config.Worker{
-			Name: "red-team.node-1", JoinToken: "red token", ServerURL: "https://bulkhead.most.svc", Lease: time.Minute, MaxSessions: 200, MemoryOvercommit: 0.9,
+			Name: "red-team.node-1", JoinToken: "red token", ServerURL: "https://bulkhead.most.svc", Lease: time.Minute, MaxSessions: 200, WarmSandboxes: 16, MemoryOvercommit: 0.9,
 		}, c.Worker)
 		assert.Equal(t, "/var/lib/bulkhead/agents/bulkhead/red-team", c.DataDir)
 		assert.Equal(t, map[string]string{"isolated": "true"}, p.Nodes)

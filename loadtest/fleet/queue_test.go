@@ -40,7 +40,7 @@ func TestQueuedSessionsWaitTheirTurn(t *testing.T) {
 
 		c.end(first)
 		started := must(c.AwaitSession(b.ctx, second))(t)
-		assert.Equal(t, map[string]string{"KEPT": "yes"}, w.Spec(second.ID).Env)
+		assert.Equal(t, map[string]string{"KEPT": "yes", "BULKHEAD_TASK_ID": second.TaskID}, w.Spec(second.ID).Env)
 		assert.Equal(t, []any{second.Token, 100.0}, []any{started.Token, started.ExpiresAt.Sub(*started.StartedAt).Seconds()})
 		assert.Equal(t, sdk.StateQueued, c.current(third).State)
 		c.end(second)

@@ -53,7 +53,8 @@ func runAgainst(t *testing.T, stream []byte) wire.Result {
 	session, end := context.WithCancel(t.Context())
 	table := NewTable(session, Config{
 		Dir: t.TempDir(), OutputMiB: 1, Suspended: func() (time.Duration, bool) { return 0, false }, Busy: func() func() { return func() {} },
-		Report: func(result wire.Result) error { results <- result; return nil },
+		Refusals: func(time.Time) []wire.Refusal { return nil },
+		Report:   func(result wire.Result) error { results <- result; return nil },
 		Agent: wire.NewClient(func(ctx context.Context) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", agent.Listener.Addr().String())
 		}),

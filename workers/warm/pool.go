@@ -136,6 +136,11 @@ func (p *Pool) Forget(tenantIDs []string) {
 	p.forgetIf(func(s *shape) bool { return slices.Contains(tenantIDs, s.spec.TenantID) })
 }
 
+// ForgetAll empties the pool, which only new sessions fill again.
+func (p *Pool) ForgetAll() {
+	p.forgetIf(func(*shape) bool { return true })
+}
+
 // ForgetImages lets go of every image but base, and reports whether it held any.
 func (p *Pool) ForgetImages() bool {
 	return p.forgetIf(func(s *shape) bool { return !s.isBase && s.proven })

@@ -19,7 +19,7 @@ START = {"type": "start", "process_id": "prc_1"}
 
 def reply(body, status=200, missing=0):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, len(data) + missing, data)
+    return b"HTTP/1.1 %d X\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s" % (status, len(data) + missing, data)
 
 
 def lines(*events):
