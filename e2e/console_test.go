@@ -252,7 +252,7 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.follow("Acknowledged")
 	owner.see(": expected")
 	owner.open("/evidence?type=secret")
-	assert.Equal(t, 4, strings.Count(ask[string](owner, "download", labelled("CSV")), "\n"))
+	assert.Equal(t, 5, strings.Count(ask[string](owner, "download", labelled("CSV")), "\n"))
 	assert.Contains(t, ask[string](owner, "download", labelled("Export to verify")), "records.jsonl")
 	for range 21 {
 		require.NoError(t, o.backend.Report(ctx, suspect.ID, slices.Repeat([]sdk.Reported{{Type: "prompt", Text: "hay"}}, 100)...))
