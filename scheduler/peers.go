@@ -59,7 +59,7 @@ func NewPeers(address string, master seal.Ring) (*Peers, error) {
 	dialer := &net.Dialer{Timeout: time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	// Each call has a connection to itself, so a kill never waits behind a transfer.
 	return &Peers{Address: address, TLS: config, transport: telemetry.Carry{Transport: &http.Transport{
-		DialContext: dialer.DialContext, TLSClientConfig: config, TLSHandshakeTimeout: 5 * time.Second,
+		DialContext: wire.ReadingFirst(dialer.DialContext), TLSClientConfig: config, TLSHandshakeTimeout: 5 * time.Second,
 		DisableCompression: true, MaxIdleConnsPerHost: 128, IdleConnTimeout: 30 * time.Second,
 	}}}, err
 }

@@ -48,7 +48,7 @@ func NewClient(dial func(context.Context) (net.Conn, error)) *Client {
 // NewTransport returns one whose connections come from dial.
 func NewTransport(dial func(context.Context) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
-		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+		DialContext:            ReadingFirst(func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }),
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    16,
 		IdleConnTimeout:        30 * time.Second,
