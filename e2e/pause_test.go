@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -168,6 +169,17 @@ func TestADamagedPauseIsRefusedAndKept(t *testing.T) {
 	b.resume()
 	assert.Equal(t, "unmistakable", b.recall())
 	assert.Empty(t, b.records(wire.RecordGap))
+}
+
+func TestATerminalsOldSocketDoesNotHangItUpAfterAResume(t *testing.T) {
+	b := newBox(t, sdk.SessionRequest{})
+	terminal, screen := b.terminal(sdk.TerminalOptions{})
+	screen.expect("SHELLS=own; echo $((6*7))\n", "42")
+	b.pauseAndResume()
+	_ = terminal.Close()
+	time.Sleep(300 * time.Millisecond) // for a hangup to arrive, if there is one
+	_, screen = b.terminal(sdk.TerminalOptions{ProcessID: terminal.ProcessID})
+	screen.expect("echo its-$SHELLS\n", "its-own")
 }
 
 func TestAPauseThatCannotBeStoredLosesNothing(t *testing.T) {

@@ -49,9 +49,9 @@ func serveTerminal(x exchange, in *terminalInput) error {
 	}
 	defer stream.Close()
 	ref := sessions.ProcessRef{SessionID: in.ID, ProcessID: stream.ProcessID}
-	exited := false
+	hangUp := in.ProcessID == ""
 	defer func() {
-		if !exited && in.ProcessID == "" {
+		if hangUp {
 			_ = x.Sessions.Signal(context.WithoutCancel(ctx), x.caller, ref, "SIGHUP")
 		}
 	}()
@@ -75,7 +75,9 @@ func serveTerminal(x exchange, in *terminalInput) error {
 			return socket.Write(writing, websocket.MessageBinary, event.Data)
 		}
 		if event.Exit != nil {
-			exited, status, reason = true, websocket.StatusNormalClosure, fmt.Sprintf("exit status %d", event.Exit.ExitCode)
+			hangUp, status, reason = false, websocket.StatusNormalClosure, fmt.Sprintf("exit status %d", event.Exit.ExitCode)
+		} else if event.Error != nil && event.Error.Code == sdk.CodePaused {
+			hangUp = false // the session may be running again by the time that the socket has closed
 		}
 		err := wsjson.Write(writing, socket, event)
 		if err != nil {
