@@ -63,6 +63,16 @@ frame`})
 	assert.Equal(t, &sdk.Table{Columns: []string{"a", "b"}, Rows: [][]any{{40.0, "x"}, {nil, "y"}}, TotalRows: 2}, shown.Results[3].Table)
 	assert.Contains(t, shown.Results[3].HTML, "<table")
 	assert.Equal(t, "PNGPNG", string(shown.Results[2].PNG[1:4])+string(shown.Results[4].PNG[1:4]))
+
+	assert.Contains(t, b.cell(sdk.CodeRequest{TimeoutSeconds: 60, Code: "%time total = frame.a.sum()\nlisted = !echo $total"}).Stdout, "Wall time")
+	assert.Equal(t, "from bash\n", b.cell(sdk.CodeRequest{Code: "%%bash\necho from bash"}).Stdout)
+	after := b.cell(sdk.CodeRequest{Code: "display(listed[0]); plt.plot([1]);"})
+	require.Len(t, after.Results, 2, "%+v", after.Exception)
+	assert.Equal(t, "'40.0'", after.Results[0].Text)
+	assert.Equal(t, "42\n", b.exec(sdk.ExecRequest{TimeoutSeconds: 120, Argv: []string{"python3", "-c", `
+from jupyter_client.manager import run_kernel
+with run_kernel(kernel_name="python3") as kernel:
+    kernel.execute_interactive("import pandas; print(pandas.Series([40, 2]).sum())")`}}).Stdout)
 	assert.NotZero(t, b.try("curl -fs http://deb.debian.org/debian/dists/trixie/InRelease").ExitCode)
 
 	stockClients(t, "e2b-shipped.js", dev.Env{URL: shared.URL, E2BKey: c.APIKey}.Environ()...)

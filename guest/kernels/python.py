@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import base64
 import builtins
+import functools
 import importlib.machinery
+import importlib.util
 import io
 import json
 import linecache
@@ -31,6 +33,7 @@ FORMATS = {
     "json": "application/json",
 }
 SHELL_LINE = re.compile(r"^([ \t]*)(?:!|%(?=pip ))(.*)|^([ \t]*)%matplotlib\b.*")
+IPYTHON_LINE = re.compile(r"^[ \t]*[%?]|=[ \t]*[%!]|\?$")
 
 replies = os.fdopen(4, "wb")
 running = False
@@ -138,8 +141,19 @@ class Patcher:
         return spec
 
 
+@functools.cache
+def ipython() -> Any:
+    """Jupyter's shell, over the cells' own variables. It takes a second to load, so only its syntax does that."""
+    config = importlib.import_module("traitlets.config").Config({"HistoryManager": {"enabled": False}})
+    shell = importlib.import_module("IPython").InteractiveShell.instance(
+        user_module=sys.modules["__main__"], config=config, colors="NoColor"
+    )
+    vars(builtins)["display"] = display  # the shell has put its own there
+    return shell
+
+
 def parse(code: str, filename: str) -> ast.Module:
-    """Takes a line such as `!pip install x` for the shell, but only where it is no Python."""
+    """Takes `!pip install x` for the shell, and other magics for IPython, but only where a line is no Python."""
     lines = code.split("\n")
     while True:
         try:
@@ -147,6 +161,8 @@ def parse(code: str, filename: str) -> ast.Module:
         except SyntaxError as error:
             at = min(error.lineno or 1, len(lines)) - 1
             if not (line := SHELL_LINE.match(lines[at])):
+                if IPYTHON_LINE.search(lines[at]) and importlib.util.find_spec("IPython"):
+                    return ast.parse(ipython().transform_cell("\n".join(lines)), filename)
                 raise
             lines[at] = (
                 f"{line[3]}pass"
