@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [shipped]
+  build-tags: [shipped, record]
 
 formatters:
   enable: [gofmt, goimports]
@@ -49,7 +49,7 @@ linters:
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/workers, desc: workers are reached through wire}
         guest:
-          files: ["!**/cmd/bulkhead-guest/**"]
+          files: ["!**/cmd/bulkhead-guest/**", "!**/e2e/hostile/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/guest, desc: the guest agent is reached through wire}
         policy:

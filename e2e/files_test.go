@@ -206,3 +206,9 @@ func TestGibibyteInFlatMemory(t *testing.T) {
 	_, err = io.Copy(io.Discard, cutShort)
 	assert.Error(t, err, "a download that breaks off is not a short file")
 }
+
+func TestAListingOfLongNamesComesInShortPages(t *testing.T) {
+	b := newBox(t, sdk.SessionRequest{})
+	b.sh(`mkdir /tmp/long && python3 -c 'import os; [os.symlink("<" * 4000, f"/tmp/long/{n}") for n in range(60)]'`)
+	assert.Len(t, must(sdk.Collect(b.files.List(t.Context(), "/tmp/long")))(t), 60)
+}

@@ -3,6 +3,7 @@ package guest
 import (
 	"bufio"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -41,19 +42,21 @@ func listDirectory(w *wire.Response, r fileRequest) error {
 		return err
 	}
 	page, names := wire.FileList{Items: []wire.FileInfo{}}, readNames()
+	room := wire.MaxListing - 1<<10 // for the cursor
 	for _, entry := range entries {
 		if entry.Name() <= string(after) || replace.IsScratch(entry.Name()) {
 			continue
-		}
-		if len(page.Items) == max(limit, 1) {
-			page.NextCursor = base64.RawURLEncoding.EncodeToString([]byte(page.Items[len(page.Items)-1].Name))
-			break
 		}
 		info, err := names.describe(filepath.Join(r.path, entry.Name()))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
 			return err
+		}
+		encoded, _ := json.Marshal(info)
+		if room -= len(encoded) + 1; len(page.Items) > 0 && (len(page.Items) >= limit || room < 0) {
+			page.NextCursor = base64.RawURLEncoding.EncodeToString([]byte(page.Items[len(page.Items)-1].Name))
+			break
 		}
 		page.Items = append(page.Items, info)
 	}

@@ -195,6 +195,9 @@ func (s *Service) Result(ctx context.Context, caller *tenants.Caller, ref Proces
 }
 
 func withCallTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, callTimeout,
-		problem.New(sdk.CodeSandboxError, "the sandbox did not answer within %s", callTimeout))
+	return context.WithTimeoutCause(ctx, callTimeout, unanswered())
+}
+
+func unanswered() error {
+	return problem.New(sdk.CodeSandboxError, "the sandbox did not answer within %s", callTimeout)
 }

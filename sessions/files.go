@@ -77,7 +77,7 @@ func callOnFile[Reply any](ctx context.Context, s *Service, caller *tenants.Call
 	}
 	reply, limit := new(Reply), int64(wire.MaxAnswer)
 	if _, long := any(reply).(*listing); long {
-		limit = wire.MaxMessage
+		limit = wire.MaxListing
 	}
 	return reply, call.explain(ctx, call.worker.Ask(ctx, method, call.target, nil, reply, limit))
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -75,7 +76,11 @@ func (s *Service) Upload(ctx context.Context, caller *tenants.Caller, ref FileRe
 	}
 	written := call.newTransfer(caller, sdk.RecordFileTransfer, sdk.Transfer{FileCall: call.detail, Direction: sdk.DirectionIn})
 	defer func() { written.finish(ctx, err) }()
-	body := &watchedReader{Reader: io.TeeReader(http.MaxBytesReader(nil, io.NopCloser(stream.Filling{Reader: upload.Body}), limit), written)}
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	silence := time.AfterFunc(callTimeout, func() { giveUp(unanswered()) })
+	defer silence.Stop()
+	body := &watchedReader{Reader: io.TeeReader(http.MaxBytesReader(nil, io.NopCloser(stream.Filling{Reader: upload.Body}), limit), written), silence: silence}
 	var info wire.FileInfo
 	err = call.worker.Ask(ctx, http.MethodPut, call.target, body, &info, wire.MaxAnswer)
 	if failed := body.failure.Load(); failed != nil {
@@ -91,9 +96,14 @@ func (s *Service) Upload(ctx context.Context, caller *tenants.Caller, ref FileRe
 type watchedReader struct {
 	io.Reader
 	failure atomic.Pointer[error]
+	// silence, if there is one, runs while it is the sandbox's turn to take more or to answer.
+	silence *time.Timer
 }
 
 func (r *watchedReader) Read(p []byte) (int, error) {
+	if r.silence != nil && r.silence.Stop() {
+		defer r.silence.Reset(callTimeout)
+	}
 	n, err := r.Reader.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		r.failure.Store(&err)

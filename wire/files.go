@@ -31,5 +31,8 @@ type FileEvent struct {
 	Path string `json:"path,omitempty"`
 }
 
+// MaxListing bounds an encoded FileList, which a server holds whole for each call that waits for one.
+const MaxListing = 256 << 10
+
 // MaxMetadata bounds the names and values of a file's metadata together.
 const MaxMetadata = 4 << 10

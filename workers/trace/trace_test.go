@@ -5,8 +5,10 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"math/rand/v2"
 	"net"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,6 +86,55 @@ func TestTheSinkTakesOnePeerAndSaysWhenItLeaves(t *testing.T) {
 	require.NoError(t, errors.Join(errHello, errReply, err, conn.Close()))
 	<-ended
 	assert.Len(t, records, 1)
+}
+
+func TestAHostileTraceIsHeldInBoundedMemory(t *testing.T) {
+	socket, ended, recorded, gaps := filepath.Join(t.TempDir(), "s"), make(chan struct{}), 0, 0
+	sink, err := Listen(Config{Socket: socket, Ended: func() { close(ended) }, Record: func(record wire.Record) {
+		assert.True(t, json.Valid(record.Detail))
+		if recorded += len(record.Detail); record.Type == wire.RecordGap {
+			gaps++
+		}
+	}})
+	require.NoError(t, err)
+	conn, err := net.Dial("unixpacket", socket)
+	require.NoError(t, err)
+	_, errHello := conn.Write(number(1, 1))
+	_, errReply := conn.Read(make([]byte, 16))
+	require.NoError(t, errors.Join(errHello, errReply))
+
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before, random, large, sent := heap(), rand.NewChaCha8([32]byte{}), make([]byte, 100<<10), 0
+	for i := range uint64(60_000) {
+		// Each is of a process and a thread that were not seen before.
+		who, noise := nested(1, number(2, i+1), number(4, i+1)), make([]byte, 1+i%64)
+		_, _ = random.Read(noise)
+		packets := [][]byte{
+			slices.Concat([]byte{8, 0, messageExec, 0, 0, 0, 0, 0}, who, nested(2, noise)),
+			slices.Concat([]byte{8, 0, messageRaw, 0, 0, 0, 0, 0}, who, nested(2), number(4, unix.SYS_EXECVE)),
+			slices.Concat([]byte{8, 0, byte(i), 0}, noise),
+		}
+		if i%30 == 0 {
+			packets = append(packets, slices.Concat([]byte{8, 0, messageExec, 0, 0, 0, 0, 0}, who, nested(2, noise, large)))
+		}
+		for _, packet := range packets {
+			n, err := conn.Write(packet)
+			require.NoError(t, err)
+			sent += n
+		}
+	}
+	sink.Drain()
+	assert.Less(t, heap()-before, int64(8<<20))
+	require.NoError(t, conn.Close())
+	<-ended
+	sink.Close()
+	assert.Less(t, recorded, sent/4)
+	assert.Positive(t, gaps)
 }
 
 func FuzzMessage(f *testing.F) {
