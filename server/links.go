@@ -57,6 +57,9 @@ func (s *Server) serveLink(w http.ResponseWriter, r *http.Request, label string)
 func (s *Server) proxyToPort(w http.ResponseWriter, r *http.Request, port *sessions.Port) {
 	ctx := r.Context()
 	_ = http.NewResponseController(w).EnableFullDuplex()
+	if r.ContentLength != 0 {
+		r.Body = io.NopCloser(door.PatientBody(w, r))
+	}
 	(&httputil.ReverseProxy{
 		Transport: transportTo(ctx, port), FlushInterval: -1, Rewrite: s.intoSandbox, ModifyResponse: outOfSandbox, ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) { s.writeProblem(w, r, explainPort(ctx, err)) },

@@ -68,5 +68,5 @@ func (s *Server) page(serve pageHandler) http.HandlerFunc {
 
 // boundForm bounds a body that anyone may send.
 func boundForm(w http.ResponseWriter, r *http.Request) {
-	r.Body = http.MaxBytesReader(w, io.NopCloser(door.PatientBody(w, r)), 16<<10)
+	r.Body = http.MaxBytesReader(w, io.NopCloser(door.PromptBody(w, r)), 16<<10)
 }

@@ -38,7 +38,7 @@ func documentRoute[In, Out any](s *Server, r route, serve func(context.Context, 
 	r.takes, r.gives = binary(yamlType), content[Out](s, "application/json")
 	streamRoute(s, r, func(x exchange, in *In) error {
 		const most = 4 * policy.MaxSource // in UTF-16, and with room for the parser's own message
-		source, err := io.ReadAll(io.LimitReader(door.PatientBody(x.w, x.r), most+1))
+		source, err := io.ReadAll(io.LimitReader(door.PromptBody(x.w, x.r), most+1))
 		if err != nil {
 			return problem.Invalid("body", "%v", err)
 		} else if len(source) > most {

@@ -139,6 +139,7 @@ func (s *Server) HTTP(ctx context.Context) *http.Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	door.AwaitBody(w, r)
 	if label, under := s.linkLabel(r); under && e2b.IsHost(label) {
 		named("e2b-host", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.E2B.ServeHost(w, r, label) })).ServeHTTP(w, r)
 		return

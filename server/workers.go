@@ -34,7 +34,7 @@ func (s *Server) serveJoin(w http.ResponseWriter, r *http.Request) {
 	var request wire.Join
 	var joined *wire.Joined
 	token, err := door.BearerToken(r)
-	if err == nil && wire.Decode(io.LimitReader(door.PatientBody(w, r), 4<<10), &request) != nil {
+	if err == nil && wire.Decode(io.LimitReader(door.PromptBody(w, r), 4<<10), &request) != nil {
 		err = problem.Invalid("body", "must be JSON with a name and a secret")
 	}
 	if err == nil {

@@ -2,9 +2,11 @@ package door
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"mime"
 	"net/http"
+	"os"
 	"time"
 	"unicode/utf8"
 
@@ -17,6 +19,9 @@ const (
 	MaxJSONBody = 8 << 20
 	// StallTimeout is how long a client may leave a transfer standing still.
 	StallTimeout = 2 * time.Minute
+	// A body that is held whole has firstBytes to arrive, and a second more for each slowestRate bytes.
+	firstBytes  = 10 * time.Second
+	slowestRate = 8 << 10
 )
 
 // BufferJSON reads a bounded body. Every such body is JSON, whatever its
@@ -26,7 +31,7 @@ func BufferJSON(w http.ResponseWriter, r *http.Request) error {
 	if r.ContentLength > MaxJSONBody {
 		return tooLarge
 	}
-	body, err := io.ReadAll(io.LimitReader(PatientBody(w, r), MaxJSONBody+1))
+	body, err := io.ReadAll(io.LimitReader(PromptBody(w, r), MaxJSONBody+1))
 	switch {
 	case err != nil:
 		return problem.Invalid("body", "%v", err)
@@ -41,25 +46,47 @@ func BufferJSON(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+// AwaitBody bounds the wait for a body that no handler reads, which net/http would drain for ever.
+func AwaitBody(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(firstBytes))
+	}
+}
+
 // PatientBody is the request's body, failing when it stalls however long it runs.
 func PatientBody(w http.ResponseWriter, r *http.Request) io.Reader {
+	return timedBody(w, r, func(int64) time.Time { return time.Now().Add(StallTimeout) })
+}
+
+// PromptBody is the request's body for a caller that holds it whole, so a trickle fails too.
+func PromptBody(w http.ResponseWriter, r *http.Request) io.Reader {
+	began := time.Now()
+	return timedBody(w, r, func(read int64) time.Time { return began.Add(firstBytes + time.Duration(read/slowestRate)*time.Second) })
+}
+
+func timedBody(w http.ResponseWriter, r *http.Request, deadline func(read int64) time.Time) io.Reader {
 	if r.ContentLength == 0 {
 		return http.NoBody
 	}
-	return &stallReader{body: r.Body, control: http.NewResponseController(w)}
+	return &timedReader{body: r.Body, control: http.NewResponseController(w), deadline: deadline}
 }
 
-type stallReader struct {
-	body    io.Reader
-	control *http.ResponseController
-	err     error
+type timedReader struct {
+	body     io.Reader
+	control  *http.ResponseController
+	deadline func(read int64) time.Time
+	read     int64
+	err      error
 }
 
-func (r *stallReader) Read(p []byte) (n int, _ error) {
+func (r *timedReader) Read(p []byte) (n int, _ error) {
 	// A deadline set after the end would cut off net/http's watch for a disconnect.
 	if r.err == nil {
-		_ = r.control.SetReadDeadline(time.Now().Add(StallTimeout))
-		n, r.err = r.body.Read(p)
+		_ = r.control.SetReadDeadline(r.deadline(r.read))
+		if n, r.err = r.body.Read(p); errors.Is(r.err, os.ErrDeadlineExceeded) {
+			r.err = errors.New("it arrived too slowly")
+		}
+		r.read += int64(n)
 	}
 	return n, r.err
 }

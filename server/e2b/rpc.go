@@ -65,7 +65,7 @@ func streaming[Request any](d *Door, method string, open func(call, Request) (*f
 }
 
 func (c call) readFrame(into any) error {
-	body, err := io.ReadAll(io.LimitReader(door.PatientBody(c.w, c.r), door.MaxJSONBody))
+	body, err := io.ReadAll(io.LimitReader(door.PromptBody(c.w, c.r), door.MaxJSONBody))
 	if err != nil || len(body) < frameHead || body[0] != 0 || int(binary.BigEndian.Uint32(body[1:])) != len(body)-frameHead || !utf8.Valid(body[frameHead:]) {
 		return problem.Invalid("body", "must be one uncompressed Connect frame of JSON, under %d bytes", door.MaxJSONBody)
 	}
