@@ -52,3 +52,23 @@ func FuzzPath(f *testing.F) {
 		}
 	})
 }
+
+func FuzzClaim(f *testing.F) {
+	f.Add([]byte(`{version: 1, owner: o, policy: p, every_hours: 1, permitted: [{name: a, request: "POST https://a.test/b", json: {a: 1}, gated: true}],
+prohibited: [{name: b, child: true, steps: [{request: "GET https://a.test"}, {request: "GET https://b.test", secret: s}]}]}`))
+	f.Fuzz(func(t *testing.T, source []byte) {
+		if _, err := ParseClaim("c", source); err != nil {
+			require.Regexp(t, `^c:\d+: `, err.Error())
+		}
+	})
+}
+
+func FuzzTests(f *testing.F) {
+	p := examplePolicy(f, "support.yaml")
+	f.Add(example(f, "support.tests.yaml"))
+	f.Fuzz(func(t *testing.T, source []byte) {
+		if _, err := RunTests(p, "t", source); err != nil {
+			require.Regexp(t, `^t:\d+: `, err.Error())
+		}
+	})
+}

@@ -151,7 +151,7 @@ func (s *Service) storePause(ctx context.Context, caller *tenants.Caller, row *s
 			if err := cmp.Or(errLock, err); err != nil {
 				return nil, err
 			} else if current.State != sdk.StateRunning || current.PausingID != fresh.ID {
-				return nil, cmp.Or(current.requireRunning(), error(problem.New(sdk.CodeWorkerUnavailable, "the pause was given up")))
+				return nil, cmp.Or(current.requireRunning(), error(problem.New(sdk.CodeWorkerUnavailable, "the pause was given up, as a kill or a stalled server came between; ask again")))
 			} else if err := fresh.describe(tx, current, c); err != nil {
 				return nil, err
 			} else if err := fresh.keep(tx, current); err != nil {
