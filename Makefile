@@ -1,11 +1,12 @@
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/bulkhead-sandbox/bulkhead/internal/version.Version=$(VERSION)
+BIN     := $(or $(BULKHEAD_BIN),bin)
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 # Only what starts sandboxes runs as root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := -exec "$(SUDO) env 'PATH=$$PATH:/usr/sbin:/sbin'"
 
-.PHONY: run build programs test test-faults test-shipped faults lint loadtest bench soak openapi pages clean
+.PHONY: run build programs dist test test-faults test-shipped test-install test-vm faults fuzz lint loadtest bench soak openapi release-record pages clean
 .NOTPARALLEL:
 
 run: build
@@ -19,9 +20,12 @@ build:
 
 programs:
 	@echo '==> Building bulkhead, the guest agent and the shim'
-	@$(BUILD) -ldflags '$(LDFLAGS)' -o bin/bulkhead ./cmd/bulkhead
-	@$(BUILD) -ldflags '-s -w' -o bin/runtime/ ./cmd/bulkhead-guest
-	@$(BUILD) -ldflags '-s -w' -tags no_grpc -o bin/runtime/ github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
+	@$(BUILD) -ldflags '$(LDFLAGS)' -o $(BIN)/bulkhead ./cmd/bulkhead
+	@$(BUILD) -ldflags '-s -w' -o $(BIN)/runtime/ ./cmd/bulkhead-guest
+	@$(BUILD) -ldflags '-s -w' -tags no_grpc -o $(BIN)/runtime/ github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2
+
+dist:
+	scripts/dist.sh $(ARCH)
 
 test: build lint
 	go test -race $$(go list ./... | grep -v -e /e2e -e /fleet)
@@ -40,12 +44,25 @@ test-shipped: build
 	scripts/debian-mirror.sh
 	go test -count=1 -timeout 30m -tags shipped -run Shipped $(AS_ROOT) ./e2e
 
+# A new user's first minutes on a bare Debian, from the package and from a clone.
+test-install:
+	scripts/dist.sh $$(go env GOHOSTARCH)
+	scripts/test-install.sh
+
+# The package under cgroup v2 and systemd.
+test-vm:
+	scripts/dist.sh amd64
+	scripts/test-vm.sh
+
 faults:
 	go test -count=1 -timeout 15m $(AS_ROOT) ./e2e/faults
 
 lint:
 	@scripts/prerequisites.sh test
 	scripts/lint.sh
+
+fuzz:
+	scripts/fuzz.sh $(ARGS)
 
 loadtest:
 	@$(BUILD) -o bin/loadtest ./loadtest
@@ -66,9 +83,15 @@ openapi:
 	scripts/python-sdk.sh
 	node sdk/typescript/scripts/generate.js
 
+# Records what this version offers and stores, for every later one to be tested against.
+release-record: build
+	@test -n '$(NAME)' || { echo 'give the release a name, as in NAME=1.2' >&2; exit 1; }
+	go test -count=1 ./compat -record '$(NAME)'
+	go test -count=1 -tags record -run RecordARelease $(AS_ROOT) ./e2e -release '$(NAME)'
+
 # Rewrites the console's generated Go after a change to a template.
 pages:
 	scripts/pages.sh
 
 clean:
-	rm -rf bin loadtest/out
+	rm -rf bin dist loadtest/out

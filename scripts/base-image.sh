@@ -32,7 +32,7 @@ with_mmdebstrap() {
   # In that namespace it is another user, who cannot read a private home or TMPDIR.
   # shellcheck disable=SC2016 # $1 is the hook's argument
   "${elevate[@]}" env --chdir=/ TMPDIR=/var/tmp \
-    mmdebstrap --mode="$MODE" --variant=apt --format=tar --include="$PACKAGES" \
+    mmdebstrap --mode="$MODE" --variant=apt --format=tar --architectures="$ARCH" --include="$PACKAGES" \
     --dpkgopt="$(cat "$RECIPE/dpkg.cfg")" \
     --customize-hook="upload ${RECIPE@Q}/setup.sh /setup.sh" \
     --customize-hook='chroot "$1" sh /setup.sh' \
@@ -76,6 +76,7 @@ build() {
   choose_root
   if [ -n "${BULKHEAD_BASE_FROM:-}" ] || ! have mmdebstrap ||
     ! slow "Building the base image with mmdebstrap (about two minutes, once)" with_mmdebstrap layer.tar; then
+    [ "$ARCH" = "$(go env GOHOSTARCH)" ] || die "an image for $ARCH needs mmdebstrap, and qemu-user-static registered with binfmt_misc"
     crane=$(go_tool "$CRANE")
     slow "Building the base image from $image (about two minutes, once)" from_registry layer.tar "$crane" "$image"
   fi

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Puts gVisor in bin/runtime: an installed release that passes doctor, or else
-# the pinned revision, built once.
+# the pinned revision, built once. With --pinned, it is always that.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
@@ -11,8 +11,11 @@ build() {
   local out=$1 module=gvisor.dev/gvisor source
   export GOTOOLCHAIN=$TOOLCHAIN CGO_ENABLED=0
   cd "$out"
-  slow "Building gVisor $VERSION (a few minutes, once)" \
-    env GOBIN="$out" go install -v -trimpath "$module/runsc@$VERSION" "$module/runsc/cmd/sentry@$VERSION"
+  # Go refuses a GOBIN when it cross-compiles.
+  slow "Building gVisor $VERSION (a few minutes, once)" env GOBIN= GOMODCACHE="$(go env GOMODCACHE)" GOPATH="$out/go" \
+    go install -v -trimpath "$module/runsc@$VERSION" "$module/runsc/cmd/sentry@$VERSION"
+  find go/bin -type f -exec mv -t . {} +
+  rm -rf go
   source=$(go list -m -f '{{.Dir}}' "$module@$VERSION")/runsc
 
   # runsc looks for its companions in gvisor-bin, beside itself.
@@ -26,10 +29,11 @@ build() {
 }
 
 freestanding() {
-  gcc -O2 -static -nostdlib -ffreestanding -fno-stack-protector -fno-pie -no-pie -o "$2" "$1"
+  "$(c_compiler)" -O2 -static -nostdlib -ffreestanding -fno-stack-protector -fno-pie -no-pie -o "$2" "$1"
 }
 
-if runsc=$(command -v runsc) && "$ROOT/bin/bulkhead" doctor --runsc "$runsc" >&2; then
+runsc=
+if [ "${1:-}" != --pinned ] && runsc=$(command -v runsc) && "$BIN/bulkhead" doctor --runsc "$runsc" >&2; then
   runsc=$(realpath "$runsc") # it may be the link made below, or a relative path
   say "Using the installed gVisor, $runsc"
 else

@@ -7,7 +7,7 @@ to=${1:-/opt/bulkhead}
 runsc=$(realpath -e "$RUNTIME/runsc") || die "run \`make build\` first"
 
 # install replaces each file rather than writing into it, so running programs are undisturbed.
-install -D -t "$to" "$ROOT/bin/bulkhead"
+install -D -t "$to" "$BIN/bulkhead"
 install -D -t "$to/runtime" "$RUNTIME/bulkhead-guest" "$RUNTIME/containerd-shim-runc-v2" "$RUNTIME/runsc"
 install -m 0644 -t "$to/runtime" "$RUNTIME/base.oci.tar"
 rm -f "$to/runtime/runsc.version"

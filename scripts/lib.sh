@@ -4,8 +4,10 @@ set -euo pipefail
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${BULKHEAD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/bulkhead}
-RUNTIME=$ROOT/bin/runtime
-export ROOT CACHE RUNTIME
+# dist.sh builds somewhere else, and for other architectures.
+BIN=${BULKHEAD_BIN:-$ROOT/bin}
+RUNTIME=$BIN/runtime
+export ROOT CACHE BIN RUNTIME
 export PATH=$PATH:/usr/sbin:/sbin
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -14,6 +16,16 @@ have() { command -v "$1" >/dev/null 2>&1; }
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# c_compiler prints the name of the one for Go's target.
+c_compiler() {
+  case $(go env GOARCH) in
+    "$(go env GOHOSTARCH)") echo gcc ;;
+    arm64) echo aarch64-linux-gnu-gcc ;;
+    amd64) echo x86_64-linux-gnu-gcc ;;
+    *) die "gVisor runs only on amd64 and arm64" ;;
+  esac
 }
 
 # slow LABEL CMD... runs a long step with a line of progress every ten seconds,

@@ -9,7 +9,7 @@ go mod tidy -diff
 scripts/pages.sh --check
 go vet ./...
 "$linter" run ./... ./e2e/testdata/scenarios/go
-shellcheck --external-sources scripts/*.sh images/base/*.sh guest/kernels/*.sh deploy/compose/*.sh e2e/deploy/testdata/*.sh examples/*/run examples/*/install examples/lib/*.sh .ci/run
+shellcheck --external-sources scripts/*.sh images/base/*.sh guest/kernels/*.sh deploy/compose/*.sh deploy/debian/p* e2e/deploy/testdata/*.sh e2e/machines/*.sh e2e/testdata/manual.sh examples/*/run examples/*/install examples/lib/*.sh .ci/run
 scripts/python-sdk.sh --check
 bin/tools/ruff check
 bin/tools/ruff format --check

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the programs that `build` or `test` needs and this machine lacks.
+# Installs the programs that `build`, `test`, `dist` or `vm` needs and this machine lacks.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
@@ -16,6 +16,7 @@ if have apt-get; then
 fi
 if [ "$1" = test ]; then
   need git git
+  need jq jq
   need shellcheck shellcheck
   # Only to show that the assurance suite fails without gVisor.
   [ -x /usr/sbin/runc ] || need runc runc
@@ -32,6 +33,20 @@ if [ "$1" = test ]; then
   have chromium-browser || have google-chrome || need chromium chromium
   [ -e /usr/include/stdlib.h ] || missing+=(libc6-dev) # for the race detector
   have initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
+fi
+if [ "$1" = dist ]; then
+  need dpkg-deb dpkg
+  if [ "$(c_compiler)" != gcc ]; then
+    need "$(c_compiler)" "gcc-$(c_compiler | sed 's/-gcc$//; s/_/-/')"
+    [ -e "/usr/$(c_compiler | sed 's/-gcc$//')/include/stdlib.h" ] || missing+=("libc6-dev-$(go env GOARCH)-cross")
+    # The base image's packages run their own programs as they are installed.
+    need qemu-aarch64-static qemu-user-static
+    need arch-test arch-test
+  fi
+fi
+if [ "$1" = vm ]; then
+  need qemu-system-x86_64 qemu-system-x86
+  need mkfs.ext4 e2fsprogs
 fi
 
 if [ ${#missing[@]} -gt 0 ]; then
@@ -70,6 +85,8 @@ if [ "$1" = test ]; then
   deb_tool promtool promtool prometheus
   deb_tool busybox busybox-static
   deb_tool gh gh
+  ln -sf "$(go_tool github.com/oasdiff/oasdiff@v1.46.0)" "$ROOT/bin/tools/oasdiff"
+  deb_tool docker-registry docker-registry
   for package in e2e/testdata/oidc e2e/testdata/clients deploy/compose/oidc sdk/typescript; do
     cd "$ROOT/$package"
     # npm writes this file last.

@@ -3,8 +3,12 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-[[ -x $root/bin/bulkhead && -e $root/bin/runtime/base.oci.tar ]] || make -C "$root" build
-PATH=$root/bin:$PATH
+bin=$root # in a package
+if [ ! -x "$bin/bulkhead" ]; then
+  bin=$root/bin
+  [[ -x $bin/bulkhead && -e $bin/runtime/base.oci.tar ]] || make -C "$root" build
+fi
+PATH=$bin:$PATH
 as_root=()
 [ "$(id -u)" = 0 ] || { sudo -v; as_root=(sudo); }
 
@@ -36,7 +40,7 @@ expect() { # TEXT..., which must all be in what is piped in
 # start_dev exports the deployment's address and credentials. It takes $dir/config.yaml, if there is one.
 start_dev() {
   touch "$dir/config.yaml"
-  "${as_root[@]}" "$root/bin/bulkhead" dev --data-dir "$dir/data" --config "$dir/config.yaml" --listen 127.0.0.1:0 >"$dir/log" 2>&1 &
+  "${as_root[@]}" "$bin/bulkhead" dev --data-dir "$dir/data" --config "$dir/config.yaml" --listen 127.0.0.1:0 >"$dir/log" 2>&1 &
   started+=($!)
   await "$dir/data/dev.env"
   set -a
