@@ -77,6 +77,9 @@ func Main(args []string) int {
 	}
 }
 
+// Commands returns the whole tree, for what inspects it.
+func Commands() *cobra.Command { return new(app).rootCommand() }
+
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "bulkhead",
