@@ -87,6 +87,9 @@ func (o *office) workday(odd string) map[string]string {
 	must(o.owner.RequestException(ctx, terms))(t)
 	pages["claims"], pages["exceptions"] = "/assurance/claims?change=release", "/assurance/exceptions"
 	pages["report"] = "/assurance/runs/" + assure(t, o.backend, sdk.RunRequest{Claim: "release", Only: []string{"claim", "isolation/kernel", "egress/udp"}}).ID
+	must(o.owner.PlaceHold(ctx, sdk.HoldRequest{TaskID: b.TaskID, Reason: "A dispute" + named}))(t)
+	must(o.owner.CreateWebhook(ctx, sdk.WebhookRequest{URL: "https://other.test/hook?a=" + url.QueryEscape(odd), Sends: "checkpoints"}))(t)
+	pages["task"] = "/tasks/" + b.TaskID
 	for _, name := range sections {
 		pages[name] = "/" + name
 	}
@@ -97,7 +100,7 @@ func byOutput(a, b sdk.Record) int {
 	return cmp.Compare(cmp.Or(a.Content, &sdk.Content{}).Size, cmp.Or(b.Content, &sdk.Content{}).Size)
 }
 
-var sections = strings.Fields("sessions approvals findings evidence kills assurance templates snapshots volumes policies secrets accounts members issuers usage")
+var sections = strings.Fields("sessions tasks approvals findings evidence kills assurance templates snapshots volumes policies secrets accounts members issuers webhooks retention usage")
 
 func (b tab) settle() {
 	b.do("waitForSelector", `.hint:text-matches("…$")`, map[string]string{"state": "detached"})

@@ -21,6 +21,7 @@ var (
 	tenantSections = []entry{
 		{label: "Overview", needs: sdk.ActionSessionsRead},
 		{label: "Sessions", path: "sessions", needs: sdk.ActionSessionsRead},
+		{label: "Tasks", path: "tasks", needs: sdk.ActionTasksRead},
 		{label: "Approvals", path: "approvals", needs: sdk.ActionSessionsRead},
 		{label: "Findings", path: "findings", needs: sdk.ActionEvidenceRead},
 		{label: "Evidence", path: "evidence", needs: sdk.ActionEvidenceRead},
@@ -34,6 +35,8 @@ var (
 		{label: "Service accounts", path: "accounts", needs: sdk.ActionAccessRead},
 		{label: "Members", path: "members", needs: sdk.ActionAccessRead},
 		{label: "Issuers", path: "issuers", needs: sdk.ActionAccessRead},
+		{label: "Webhooks", path: "webhooks", needs: sdk.ActionEvidenceManage},
+		{label: "Retention", path: "retention", needs: sdk.ActionEvidenceRead},
 		{label: "Quotas and usage", path: "usage", needs: sdk.ActionUsageRead},
 	}
 	platformSections = []entry{{label: "Tenants"}, {label: "Pools and workers", path: "workers"}, {label: "Kills", path: "kills"}}

@@ -18,6 +18,10 @@ func (v *visit) createTenant() templ.Component {
 	return nil
 }
 
+func (v *visit) limitTenant() templ.Component {
+	return v.applied(got(v.Sessions.PutOperatorCeiling(v.ctx, v.caller, v.id(), v.source()))(v).Rollout)
+}
+
 func (v *visit) oneTenant() templ.Component {
 	return v.tenantPage(got(v.Tenants.GetTenant(v.ctx, v.caller, v.id()))(v))
 }

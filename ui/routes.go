@@ -39,7 +39,14 @@ func tenantRoutes() map[string]handler {
 		"GET /sessions/{id}/recordings": (*visit).recordings,
 		"GET /sessions/{id}/controls":   (*visit).controls,
 		"POST /sessions/{id}/repin":     (*visit).repin,
+		"POST /sessions/{id}/narrow":    (*visit).narrow,
+		"POST /sessions/{id}/extend":    (*visit).extend,
 		"POST /sessions/{id}/end":       (*visit).endSession,
+
+		"GET /tasks":                             (*visit).tasks,
+		"GET /tasks/{id}":                        (*visit).task,
+		"POST /tasks/{id}/end":                   (*visit).endTask,
+		"POST /tasks/{id}/tokens/{token}/delete": (*visit).revokeToken,
 
 		"GET /sessions/new":             (*visit).newSession,
 		"POST /sessions":                (*visit).startSession,
@@ -93,6 +100,14 @@ func tenantRoutes() map[string]handler {
 		"GET /findings":         (*visit).findings,
 		"POST /findings/{id}":   (*visit).acknowledge,
 
+		"GET /retention":             (*visit).retention,
+		"POST /retention":            (*visit).setRetention,
+		"POST /holds":                (*visit).placeHold,
+		"POST /holds/{id}/delete":    (*visit).releaseHold,
+		"GET /webhooks":              (*visit).webhooks,
+		"POST /webhooks":             (*visit).createWebhook,
+		"POST /webhooks/{id}/delete": (*visit).deleteWebhook,
+
 		"GET /assurance":                         (*visit).assurance,
 		"POST /assurance/runs":                   (*visit).startRun,
 		"GET /assurance/runs/{id}":               (*visit).run,
@@ -135,6 +150,7 @@ func platformRoutes() map[string]handler {
 		"POST /tenants":                 (*visit).createTenant,
 		"GET /tenants/{id}":             (*visit).oneTenant,
 		"POST /tenants/{id}":            (*visit).changeTenant,
+		"POST /tenants/{id}/ceiling":    (*visit).limitTenant,
 		"POST /tenants/{id}/delete":     (*visit).deleteTenant,
 		"GET /workers":                  (*visit).workers,
 		"POST /workers/{id}":            (*visit).changeWorker,

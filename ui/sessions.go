@@ -2,6 +2,7 @@ package ui
 
 import (
 	"github.com/a-h/templ"
+	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
@@ -18,6 +19,17 @@ func (v *visit) session() *sdk.Session { return got(v.Sessions.Get(v.ctx, v.call
 
 func (v *visit) endSession() templ.Component {
 	v.ok(v.Sessions.Delete(v.ctx, v.caller, v.id()))
+	return v.then()
+}
+
+func (v *visit) narrow() templ.Component {
+	return v.applied(got(v.Sessions.Narrow(v.ctx, v.caller, v.id(), v.source()))(v))
+}
+
+func (v *visit) extend() templ.Component {
+	if minutes := v.between("minutes", 1, 7*24*60); v.err == nil {
+		got(v.Sessions.Extend(v.ctx, v.caller, v.id(), time.Duration(minutes)*time.Minute))(v)
+	}
 	return v.then()
 }
 
