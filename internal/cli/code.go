@@ -44,7 +44,7 @@ func (a *app) codeCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&cell.Language, "language", "l", "", "python, javascript or bash (default python)")
 	cmd.Flags().StringVar(&cell.ContextID, "context", "", "run in the context with this `ID`, in place of the language's default one")
-	cmd.Flags().VarP(pairs{&cell.Env}, "env", "e", "set a variable for this cell (repeatable)")
+	envFlags(cmd.Flags(), &cell.Env, "set a variable for this cell")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "interrupt the cell after this long, and exit with 124")
 	cmd.Flags().StringVar(&directory, "images", "", "save PNG and JPEG results in this `directory`")
 	cmd.MarkFlagsMutuallyExclusive("language", "context")

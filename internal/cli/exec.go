@@ -70,7 +70,7 @@ func (a *app) execCommand() *cobra.Command {
 		})(cmd, cmd.Flags().Args())
 	}
 	flags.register(cmd.Flags())
-	cmd.Flags().VarP(pairs{&flags.Env}, "env", "e", "set a variable (repeatable)")
+	envFlags(cmd.Flags(), &flags.Env, "set a variable")
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "run it in the background and print its process ID")
 	return cmd
 }

@@ -52,7 +52,7 @@ func (a *app) replayCommand() *cobra.Command {
 	})
 	cmd.Flags().Float64Var(&speed, "speed", 1, "how many times as fast to play; 0 is at once, as it is into a pipe")
 	cmd.Flags().BoolVar(&again, "rerun", false, "repeat it in a fresh session")
-	cmd.Flags().VarP(pairs{&env}, "env", "e", "with --rerun: a variable's value, which evidence never holds (repeatable)")
+	envFlags(cmd.Flags(), &env, "with --rerun: a variable's value, which evidence never holds")
 	return cmd
 }
 

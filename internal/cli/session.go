@@ -34,7 +34,7 @@ func (a *app) sessionFlags(cmd *cobra.Command, request *sdk.SessionRequest) {
 	flags.Var(pairs{&request.PoolLabels}, "pool-label", "run in a pool with this label (repeatable)")
 	flags.BoolVar(&request.Sandbox.Root, "root", false, "allow root and sudo inside")
 	flags.StringArrayVar(&request.Sandbox.Writable, "writable", nil, "make only this directory writable (repeatable)")
-	flags.VarP(pairs{&request.Env}, "env", "e", "set a variable (repeatable)")
+	envFlags(flags, &request.Env, "set a variable")
 	flags.VarP(pairs{&request.Labels}, "label", "l", "add a label (repeatable)")
 	completeFlags(cmd, map[string]cobra.CompletionFunc{
 		"template": a.templateNames(), "snapshot": a.snapshotNames(),
