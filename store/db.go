@@ -60,7 +60,7 @@ func dial(ctx context.Context, location string) (*DB, error) {
 			db.reader, err = connect(postgres.Open(location), 6)
 		}
 		if err == nil {
-			err = db.requireOrdinaryRole(ctx)
+			err = cmp.Or(db.requireOrdinaryRole(ctx), db.requireSettings(ctx))
 		}
 	} else {
 		db.turns, db.promptTurns, err = make(chan struct{}, 1), make(chan struct{}, 1), db.openSQLite(location)
@@ -80,6 +80,20 @@ func (db *DB) requireOrdinaryRole(ctx context.Context) error {
 			"connect as an ordinary role that owns the database")
 	}
 	return err
+}
+
+func (db *DB) requireSettings(ctx context.Context) error {
+	var set struct{ Encoding, Commits string }
+	err := db.writer.WithContext(ctx).Raw("SELECT current_setting('server_encoding') AS encoding, current_setting('synchronous_commit') AS commits").Scan(&set).Error
+	switch {
+	case err != nil:
+		return err
+	case set.Encoding != "UTF8":
+		return fmt.Errorf("its encoding is %s; create it with ENCODING 'UTF8'", set.Encoding)
+	case set.Commits == "off":
+		return errors.New("synchronous_commit is off, so a crash could undo a kill or lose a record that was acknowledged; set it on for this database")
+	}
+	return nil
 }
 
 func (db *DB) openSQLite(path string) error {

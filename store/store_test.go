@@ -234,3 +234,23 @@ func TestABackupHasEveryTableAfterThoseItRefersTo(t *testing.T) {
 		assert.True(t, slices.Index(tables, parent) < slices.Index(tables, child) || (parent == child && migrations.ParentsFirst[child] != ""), pair)
 	}
 }
+
+func TestPostgresDefaultsCannotWeakenTransactions(t *testing.T) {
+	location := storetest.Postgres(t)
+	set := func(setting string) {
+		column(t, "pgx", location, "ALTER DATABASE "+path.Base(strings.Split(location, "?")[0])+" SET "+setting)
+	}
+	set("default_transaction_isolation = 'repeatable read'")
+	db := storetest.Open(t, location)
+	tenantID := storetest.AddTenant(t, db)
+	require.NoError(t, db.Update(t.Context(), store.Tenant(tenantID), func(tx *store.Tx) error {
+		addRow(t, db, tenantID, "by whoever held the lock before")
+		rows, err := store.Count[idempotencyKey](tx)
+		assert.EqualValues(t, 1, rows)
+		return err
+	}))
+
+	set("synchronous_commit = off")
+	_, err := store.Open(t.Context(), location)
+	assert.ErrorContains(t, err, "synchronous_commit is off")
+}

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"sync"
 	"time"
@@ -148,6 +149,11 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 	}
 	defer leave()
 	var committed []func()
+	var options sql.TxOptions
+	if db.postgres {
+		// Whatever the database's default: what is read after taking a lock must show what its last holder wrote.
+		options.Isolation = sql.LevelReadCommitted
+	}
 	err = handle.WithContext(ctx).Transaction(func(begun *gorm.DB) error {
 		if db.postgres {
 			if err := begun.Exec(prelude, cmp.Or(scope.tenantID, "*")).Error; err != nil {
@@ -155,7 +161,7 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 			}
 		}
 		return work(&Tx{scope: scope, gorm: begun, committed: &committed})
-	})
+	}, &options)
 	if leave(); err == nil {
 		for _, run := range committed {
 			run()

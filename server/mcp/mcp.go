@@ -77,6 +77,9 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil && caller.TaskID == "" {
 		err = problem.New(sdk.CodeForbidden, "MCP takes a task token, which bounds what a model can reach; `bulkhead mcp` makes one")
 	}
+	if origin := r.Header.Get("Origin"); err == nil && origin != "" && origin != s.Tenants.URL { // the protocol demands it
+		err = problem.New(sdk.CodeForbidden, "MCP takes no request from a web page of another origin")
+	}
 	if err == nil {
 		err = cmp.Or(s.Tenants.CountRequest(r.Context(), caller), caller.RequireTenant())
 	}
