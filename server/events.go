@@ -27,14 +27,14 @@ type Indexed struct {
 
 func (s *Server) eventRoutes() {
 	const shortPages = "Oldest first. A page can be short, or empty, and still have a next_cursor."
-	restRoute(s, route{pattern: "GET /v1/events", id: "search-events", summary: "Search the tenant's evidence", description: shortPages},
+	restRoute(s, route{pattern: "GET /v1/events", id: "search-records", summary: "Search the tenant's evidence", description: shortPages},
 		func(ctx context.Context, caller *tenants.Caller, in *struct {
 			sdk.RecordFilter
 			store.Paging
 		}) (*sdk.Page[sdk.Record], error) {
 			return s.Audit.Search(ctx, caller, in.RecordFilter, in.Paging)
 		})
-	restRoute(s, route{pattern: "GET /v1/sessions/{id}/events", id: "list-events", summary: "List a session's evidence", description: shortPages},
+	restRoute(s, route{pattern: "GET /v1/sessions/{id}/events", id: "list-records", summary: "List a session's evidence", description: shortPages},
 		func(ctx context.Context, caller *tenants.Caller, in *struct {
 			Resource
 			sdk.RecordFilter
@@ -50,20 +50,20 @@ func (s *Server) eventRoutes() {
 		}) error {
 			return s.Sessions.Report(ctx, caller, in.ID, in.Body, in.Key)
 		})
-	restRoute(s, route{pattern: "GET /v1/events/{index}", id: "get-event", summary: "Get a record"},
+	restRoute(s, route{pattern: "GET /v1/events/{index}", id: "get-record", summary: "Get a record"},
 		func(ctx context.Context, caller *tenants.Caller, in *Indexed) (*sdk.Record, error) {
 			return s.Audit.GetRecord(ctx, caller, in.Index)
 		})
-	streamRoute(s, route{pattern: "GET /v1/events/{index}/content", id: "get-event-content", summary: "Read a record's content", gives: binary(bytesType)},
+	streamRoute(s, route{pattern: "GET /v1/events/{index}/content", id: "get-record-content", summary: "Read a record's content", gives: binary(bytesType)},
 		func(x exchange, in *Indexed) error {
 			body, err := s.Audit.OpenContent(x.ctx, x.caller, in.Index)
 			return x.sendBody(body, err, bytesType, strconv.FormatInt(in.Index, 10))
 		})
 	streamRoute(s, route{
-		pattern: "GET /v1/events/stream", id: "stream-events", gives: content[sdk.RecordEvent](s, linesType),
+		pattern: "GET /v1/events/stream", id: "stream-records", gives: content[sdk.RecordEvent](s, linesType),
 		summary: "Follow the tenant's evidence", description: "One JSON event a line. Pass the last cursor to resume with no loss and no repeat.",
-	}, followEvents)
-	streamRoute(s, route{pattern: "GET /v1/events/export", id: "export-events", summary: "Export records as OCSF JSON Lines or as CSV", gives: binary(linesType)}, exportEvents)
+	}, followRecords)
+	streamRoute(s, route{pattern: "GET /v1/events/export", id: "export-records", summary: "Export records as OCSF JSON Lines or as CSV", gives: binary(linesType)}, exportRecords)
 	streamRoute(s, route{pattern: "GET " + processPath + "/recording", id: "get-recording", summary: "Read a terminal's recording", gives: binary(castType)},
 		func(x exchange, in *sessions.ProcessRef) error {
 			write, err := s.Audit.Recording(x.ctx, x.caller, *in)
@@ -76,7 +76,7 @@ func (s *Server) eventRoutes() {
 
 const castType = "application/x-asciicast"
 
-func followEvents(x exchange, in *struct {
+func followRecords(x exchange, in *struct {
 	sdk.RecordFilter
 	Cursor string `query:"cursor" maxLength:"32" doc:"The index of the last record received. Default: from the first record"`
 }) error {
@@ -96,7 +96,7 @@ func followEvents(x exchange, in *struct {
 	return nil
 }
 
-func exportEvents(x exchange, in *struct {
+func exportRecords(x exchange, in *struct {
 	sdk.RecordFilter
 	Format string `query:"format" enum:"ocsf,csv" default:"ocsf"`
 }) error {

@@ -101,6 +101,8 @@ func Load(path string) (Config, error) {
 func readable(err error) error {
 	if mistakes, ok := errors.AsType[*yaml.TypeError](err); ok {
 		return errors.New(strings.Join(mistakes.Errors, "; "))
+	} else if !strings.HasPrefix(err.Error(), "yaml: ") { // a value's own complaint
+		return err
 	}
 	return fmt.Errorf("%w (YAML allows no tabs, no-break spaces or code fences in its structure)", err)
 }

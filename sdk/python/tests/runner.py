@@ -315,7 +315,7 @@ class Scenarios:
 
     async def events(self):
         await self.session.exec("echo recorded")
-        records = self.client.follow_events(session_id=self.session.id, type=["command.start"])
+        records = self.client.follow_records(session_id=self.session.id, type=["command.start"])
         record = await anext(records)
         await records.aclose()
         return {"type": record.type, "same_session": record.session_id == self.session.id}

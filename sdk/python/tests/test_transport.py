@@ -144,7 +144,7 @@ def test_following_events_resumes_at_the_last_cursor(server):
 
     async def first():
         async with bulkhead.AsyncClient(server.url, "key") as client:
-            async for found in client.follow_events():
+            async for found in client.follow_records():
                 return found.index
         return None
 

@@ -1,7 +1,7 @@
 import type { Agent } from 'node:http';
 import type { CallOptions, KeyedOptions } from './call.js';
 import type { ApprovalRequiredError } from './errors.js';
-import { Api, type StreamEventsOptions } from './generated/api.js';
+import { Api, type StreamRecordsOptions } from './generated/api.js';
 import type * as schema from './generated/schema.js';
 import { serverURL } from './http.js';
 import { Session } from './session.js';
@@ -107,7 +107,7 @@ export class Client {
   }
 
   /** Yields records as they are written, after `cursor` if there is one, and resumes if the stream breaks. */
-  followEvents(options?: StreamEventsOptions): AsyncGenerator<schema.Record, void> {
-    return waits.followEvents(this.api, options);
+  followRecords(options?: StreamRecordsOptions): AsyncGenerator<schema.Record, void> {
+    return waits.followRecords(this.api, options);
   }
 }

@@ -1,6 +1,6 @@
 import type { CallOptions } from './call.js';
 import { StreamBrokenError, failure, isTransient } from './errors.js';
-import type { Api, StreamEventsOptions } from './generated/api.js';
+import type { Api, StreamRecordsOptions } from './generated/api.js';
 import type * as schema from './generated/schema.js';
 import { sleep } from './time.js';
 
@@ -64,12 +64,12 @@ export async function awaitBuild(api: Api, id: string, { onLog, signal }: BuildO
   throw new StreamBrokenError("the build's log ended before the build");
 }
 
-export async function* followEvents(api: Api, options: StreamEventsOptions = {}): AsyncGenerator<schema.Record, void> {
+export async function* followRecords(api: Api, options: StreamRecordsOptions = {}): AsyncGenerator<schema.Record, void> {
   let { cursor } = options;
   let heard = -Infinity;
   for (;;) {
     try {
-      for await (const event of await api.streamEvents({ ...options, cursor })) {
+      for await (const event of await api.streamRecords({ ...options, cursor })) {
         cursor = event.cursor ?? cursor;
         if (event.record) yield event.record;
         heard = performance.now();

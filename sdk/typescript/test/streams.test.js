@@ -75,7 +75,7 @@ test('events resume at their cursor', async (t) => {
   const record = (index) => ({ type: 'record', record: { index }, cursor: String(index) });
   const { client, requests } = await scripted(t, lastEvents(record(1), { type: 'heartbeat', cursor: '5' }), events(record(6)));
   const indexes = [];
-  for await (const { index } of client.followEvents()) if (indexes.push(index) === 2) break;
+  for await (const { index } of client.followRecords()) if (indexes.push(index) === 2) break;
   assert.deepEqual([indexes, requests[1].line], [[1, 6], 'GET /v1/events/stream?cursor=5']);
 });
 

@@ -56,7 +56,7 @@ export const kill: Scenario = async ({ client }) => {
 
 export const events: Scenario = async ({ session }) => {
   await session.exec('echo recorded');
-  const record = await first(owner.followEvents({ session_id: session.id, type: ['command.start'] }));
+  const record = await first(owner.followRecords({ session_id: session.id, type: ['command.start'] }));
   return { type: record.type, same_session: record.session_id === session.id };
 };
 

@@ -88,7 +88,7 @@ export interface PutCeilingOptions extends CallOptions {
   propose?: boolean;
 }
 
-export interface SearchEventsOptions extends CallOptions {
+export interface SearchRecordsOptions extends CallOptions {
   session_id?: string;
   task_id?: string;
   /** A type, or a family such as process. Repeat it, or separate with commas, to allow several. */
@@ -116,7 +116,7 @@ export interface SearchEventsOptions extends CallOptions {
   limit?: number;
 }
 
-export interface ExportEventsOptions extends CallOptions {
+export interface ExportRecordsOptions extends CallOptions {
   session_id?: string;
   task_id?: string;
   /** A type, or a family such as process. Repeat it, or separate with commas, to allow several. */
@@ -142,7 +142,7 @@ export interface ExportEventsOptions extends CallOptions {
   format?: "ocsf" | "csv";
 }
 
-export interface StreamEventsOptions extends CallOptions {
+export interface StreamRecordsOptions extends CallOptions {
   session_id?: string;
   task_id?: string;
   /** A type, or a family such as process. Repeat it, or separate with commas, to allow several. */
@@ -307,7 +307,7 @@ export interface ListContextsOptions extends CallOptions {
   limit?: number;
 }
 
-export interface ListEventsOptions extends CallOptions {
+export interface ListRecordsOptions extends CallOptions {
   session_id?: string;
   task_id?: string;
   /** A type, or a family such as process. Repeat it, or separate with commas, to allow several. */
@@ -752,27 +752,27 @@ export class Api {
   }
 
   /** Search the tenant's evidence. Oldest first. A page can be short, or empty, and still have a next_cursor. */
-  searchEvents(options?: SearchEventsOptions): List<schema.Record> {
+  searchRecords(options?: SearchRecordsOptions): List<schema.Record> {
     return this.#transport.list({ method: 'GET', path: route`/v1/events`, options });
   }
 
   /** Export records as OCSF JSON Lines or as CSV */
-  exportEvents(options?: ExportEventsOptions): Promise<Readable> {
+  exportRecords(options?: ExportRecordsOptions): Promise<Readable> {
     return this.#transport.bytes({ method: 'GET', path: route`/v1/events/export`, options });
   }
 
   /** Follow the tenant's evidence. One JSON event a line. Pass the last cursor to resume with no loss and no repeat. */
-  streamEvents(options?: StreamEventsOptions): Promise<Lines<schema.RecordEvent>> {
+  streamRecords(options?: StreamRecordsOptions): Promise<Lines<schema.RecordEvent>> {
     return this.#transport.lines({ method: 'GET', path: route`/v1/events/stream`, options });
   }
 
   /** Get a record */
-  getEvent(index: number, options?: CallOptions): Promise<schema.Record> {
+  getRecord(index: number, options?: CallOptions): Promise<schema.Record> {
     return this.#transport.json({ method: 'GET', path: route`/v1/events/${index}`, options });
   }
 
   /** Read a record's content */
-  getEventContent(index: number, options?: CallOptions): Promise<Readable> {
+  getRecordContent(index: number, options?: CallOptions): Promise<Readable> {
     return this.#transport.bytes({ method: 'GET', path: route`/v1/events/${index}/content`, options });
   }
 
@@ -1137,7 +1137,7 @@ export class Api {
   }
 
   /** List a session's evidence. Oldest first. A page can be short, or empty, and still have a next_cursor. */
-  listEvents(id: string, options?: ListEventsOptions): List<schema.Record> {
+  listRecords(id: string, options?: ListRecordsOptions): List<schema.Record> {
     return this.#transport.list({ method: 'GET', path: route`/v1/sessions/${id}/events`, options });
   }
 

@@ -130,15 +130,15 @@ class AsyncClient(AsyncOperations, AsyncCloses):
         await self.await_build((await self.start_build(**request)).id, log)
         return await self.get_template(request["template"])
 
-    async def follow_events(self, *, cursor: str | None = None, **filters: Any) -> AsyncIterator[models.Record]:
+    async def follow_records(self, *, cursor: str | None = None, **filters: Any) -> AsyncIterator[models.Record]:
         """Yields the records after cursor, or from the beginning, and then new ones as they come.
 
-        It takes the filters of `stream_events`. If the stream breaks, it resumes where it was.
+        It takes the filters of `stream_records`. If the stream breaks, it resumes where it was.
         """
         deadline = 0.0
         while True:
             try:
-                async with self.stream_events(cursor=cursor, **filters) as events:
+                async with self.stream_records(cursor=cursor, **filters) as events:
                     async for event in events:
                         cursor = event.cursor or cursor
                         if event.record:

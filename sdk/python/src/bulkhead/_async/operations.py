@@ -606,7 +606,7 @@ class AsyncOperations:
             models.Policy,
         )
 
-    def search_events(
+    def search_records(
         self,
         *,
         session_id: str | None = None,
@@ -668,7 +668,7 @@ class AsyncOperations:
         )
 
     @opens
-    async def export_events(
+    async def export_records(
         self,
         *,
         session_id: str | None = None,
@@ -724,7 +724,7 @@ class AsyncOperations:
         )
 
     @opens
-    async def stream_events(
+    async def stream_records(
         self,
         *,
         session_id: str | None = None,
@@ -783,12 +783,12 @@ class AsyncOperations:
             models.RecordEvent,
         )
 
-    async def get_event(self, index: int) -> models.Record:
+    async def get_record(self, index: int) -> models.Record:
         """Get a record."""
         return await self._transport.fetch(Call("GET", route("/v1/events/{index}", index=index)), models.Record)
 
     @opens
-    async def get_event_content(self, index: int) -> AsyncDownload:
+    async def get_record_content(self, index: int) -> AsyncDownload:
         """Read a record's content."""
         return await self._transport.download(Call("GET", route("/v1/events/{index}/content", index=index)))
 
@@ -1851,7 +1851,7 @@ class AsyncOperations:
             Call("POST", route("/v1/sessions/{id}/contexts/{context_id}/restart", id=id, context_id=context_id))
         )
 
-    def list_events(
+    def list_records(
         self,
         id: str,
         *,

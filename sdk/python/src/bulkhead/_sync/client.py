@@ -129,15 +129,15 @@ class Client(Operations, Closes):
         self.await_build((self.start_build(**request)).id, log)
         return self.get_template(request["template"])
 
-    def follow_events(self, *, cursor: str | None = None, **filters: Any) -> Iterator[models.Record]:
+    def follow_records(self, *, cursor: str | None = None, **filters: Any) -> Iterator[models.Record]:
         """Yields the records after cursor, or from the beginning, and then new ones as they come.
 
-        It takes the filters of `stream_events`. If the stream breaks, it resumes where it was.
+        It takes the filters of `stream_records`. If the stream breaks, it resumes where it was.
         """
         deadline = 0.0
         while True:
             try:
-                with self.stream_events(cursor=cursor, **filters) as events:
+                with self.stream_records(cursor=cursor, **filters) as events:
                     for event in events:
                         cursor = event.cursor or cursor
                         if event.record:

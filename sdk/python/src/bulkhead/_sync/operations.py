@@ -602,7 +602,7 @@ class Operations:
             models.Policy,
         )
 
-    def search_events(
+    def search_records(
         self,
         *,
         session_id: str | None = None,
@@ -664,7 +664,7 @@ class Operations:
         )
 
     @opens
-    def export_events(
+    def export_records(
         self,
         *,
         session_id: str | None = None,
@@ -720,7 +720,7 @@ class Operations:
         )
 
     @opens
-    def stream_events(
+    def stream_records(
         self,
         *,
         session_id: str | None = None,
@@ -779,12 +779,12 @@ class Operations:
             models.RecordEvent,
         )
 
-    def get_event(self, index: int) -> models.Record:
+    def get_record(self, index: int) -> models.Record:
         """Get a record."""
         return self._transport.fetch(Call("GET", route("/v1/events/{index}", index=index)), models.Record)
 
     @opens
-    def get_event_content(self, index: int) -> Download:
+    def get_record_content(self, index: int) -> Download:
         """Read a record's content."""
         return self._transport.download(Call("GET", route("/v1/events/{index}/content", index=index)))
 
@@ -1843,7 +1843,7 @@ class Operations:
             Call("POST", route("/v1/sessions/{id}/contexts/{context_id}/restart", id=id, context_id=context_id))
         )
 
-    def list_events(
+    def list_records(
         self,
         id: str,
         *,

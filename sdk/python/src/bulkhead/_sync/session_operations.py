@@ -134,7 +134,7 @@ class SessionOperations:
         """
         self._client.restart_context(self.id, context_id=context_id)
 
-    def list_events(
+    def list_records(
         self,
         *,
         session_id: str | None = None,
@@ -169,7 +169,7 @@ class SessionOperations:
             newest: Newest first
             cursor: next_cursor of the page before
         """
-        return self._client.list_events(
+        return self._client.list_records(
             self.id,
             session_id=session_id,
             task_id=task_id,
