@@ -52,6 +52,10 @@ linters:
           files: ["!**/cmd/bulkhead-guest/**", "!**/e2e/hostile/**"]
           deny:
             - {pkg: github.com/bulkhead-sandbox/bulkhead/guest, desc: the guest agent is reached through wire}
+        small-guest:
+          files: ["**/guest/**", "**/wire/*.go"]
+          deny:
+            - {pkg: github.com/bulkhead-sandbox/bulkhead/policy, desc: every sandbox would pay for it; see wire/judged}
         policy:
           files: ["**/policy/**"]
           deny:

@@ -21,16 +21,24 @@ func p99(values []float64) float64 { return slices.Sorted(slices.Values(values))
 
 // measureNeighbour has the dev tenant, with no limit on its rate, flood the API and its gateway beside another.
 func measureNeighbour(ctx context.Context, results *report, dev *devproc.Dev) error {
-	var fetched, called atomic.Int64
+	var fetched atomic.Int64
 	server, err := upstream.Start(dev.Dir, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { fetched.Add(1) }), "flooded.test")
 	if err != nil {
 		return err
 	}
 	defer server.Close()
 	dev.Config = server.Config
-	if err := dev.Start(); err != nil {
+	return withBare(ctx, dev, func(_ governed, bare *bare) error { return besideAFlood(ctx, results, dev, bare, &fetched) })
+}
+
+// besideAFlood also times bare containerd, which shares only the processors with the flood, and so shows what that alone costs.
+func besideAFlood(ctx context.Context, results *report, dev *devproc.Dev, bare *bare, fetched *atomic.Int64) (err error) {
+	var called atomic.Int64
+	bareID, err := bare.create(ctx)
+	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, bare.remove(ctx, bareID)) }()
 	tenant, err := dev.Client.WithToken(dev.AdminToken).CreateTenant(ctx, sdk.TenantRequest{Name: "quiet"})
 	if err != nil {
 		return err
@@ -41,16 +49,17 @@ func measureNeighbour(ctx context.Context, results *report, dev *devproc.Dev) er
 	if err := cmp.Or(errQuiet, err); err != nil {
 		return err
 	}
-	sample := func() (times []float64, err error) {
+	sample := func(s subject, id string) (times []float64, err error) {
 		for i := 0; i < neighbourExecs && err == nil; i++ {
 			time.Sleep(5 * time.Millisecond)
 			began := time.Now()
-			err = quiet.execTrue(ctx, id)
+			err = s.execTrue(ctx, id)
 			times = append(times, since(began))
 		}
 		return times, err
 	}
-	alone, errAlone := sample()
+	alone, errAlone := sample(quiet, id)
+	bareAlone, errBareAlone := sample(bare, bareID)
 	flooding, stop := context.WithCancel(ctx)
 	var flood sync.WaitGroup
 	_, errFlood := dev.Client.StartProcess(ctx, loud.ID, sdk.ProcessRequest{ExecRequest: sdk.ExecRequest{
@@ -66,16 +75,18 @@ func measureNeighbour(ctx context.Context, results *report, dev *devproc.Dev) er
 		})
 	}
 	began := time.Now()
-	beside, err := sample()
+	beside, err := sample(quiet, id)
+	bareBeside, errBare := sample(bare, bareID)
 	stop()
 	flood.Wait()
-	if err := cmp.Or(errAlone, errFlood, err); err != nil {
+	if err := cmp.Or(errAlone, errBareAlone, errFlood, errBare, err); err != nil {
 		return err
 	} else if fetched.Load() == 0 || called.Load() == 0 {
 		return errors.New("there was no flood")
 	}
 	results.note("flood_calls_per_s", float64(called.Load())/time.Since(began).Seconds())
 	results.note("flood_fetches_per_s", float64(fetched.Load())/time.Since(began).Seconds())
+	results.versus("neighbour_bare", p99(bareBeside), p99(bareAlone), "alone")
 	results.versus("neighbour_p50", median(beside), median(alone), "alone")
 	results.expect("neighbour", results.versus("neighbour", p99(beside), p99(alone), "alone"), 2)
 	return nil

@@ -28,7 +28,7 @@ var slack = map[string]float64{"goroutines": 10, "descriptors": 10, "heap_mib": 
 // runSoak loads a deployment of its own, and fails if that has not let go of what the load took.
 func runSoak(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("soak", flag.ExitOnError)
-	config, out := loadFlags(flags, 2.9, 30*time.Minute)
+	config, out := loadFlags(flags, 2.1, 41*time.Minute)
 	program := flags.String("bulkhead", "bin/bulkhead", "the built binary")
 	if err := cmp.Or(parse(flags, args), config.Check()); err != nil {
 		return err

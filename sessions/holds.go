@@ -17,6 +17,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 func (s *session) basis(layers []string) string {
@@ -52,7 +53,7 @@ func (s *Service) Footing(tx *store.Tx, sessionID string) (footing approvals.Foo
 	return footing, nil
 }
 
-func (s *session) wanted(held wire.Held) *approvals.Wanted {
+func (s *session) wanted(held judged.Held) *approvals.Wanted {
 	w := &approvals.Wanted{
 		Subject: s.subject(s.basis(held.Layers)), Kind: sdk.KindRequest, Holds: held.Holds, Exact: held.Digest, Body: held.Body, Readable: held.Decoded,
 		Action: sdk.Action{Summary: held.Request.Line(), AgentWords: held.Words},
@@ -81,7 +82,7 @@ func (s *session) wanted(held wire.Held) *approvals.Wanted {
 }
 
 // Hold releases a request that waits at a gateway, or puts it before people.
-func (s *Service) Hold(ctx context.Context, workerID string, call wire.HoldCall) (wire.Ruling, error) {
+func (s *Service) Hold(ctx context.Context, workerID string, call judged.HoldCall) (wire.Ruling, error) {
 	row, err := s.held(ctx, workerID, call.Ref)
 	switch {
 	case err != nil:
@@ -118,12 +119,12 @@ func (s *Service) Ask(ctx context.Context, caller *tenants.Caller, sessionID str
 	if err != nil {
 		return nil, err
 	}
-	held := wire.Held{Holds: []policy.Hold{policy.Question}, Words: strings.TrimSpace(cmp.Or(ask.Question, ask.Reason))}
+	held := judged.Held{Holds: []policy.Hold{policy.Question}, Words: strings.TrimSpace(cmp.Or(ask.Question, ask.Reason))}
 	switch {
 	case (ask.Question == "") == (ask.Access == "" && ask.Reason == ""), held.Words == "":
 		return nil, problem.Invalid("question", "give a question, or else access and a reason")
 	case ask.Question == "":
-		held, err = store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (wire.Held, error) { return s.askedAccess(tx, row, ask) })
+		held, err = store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (judged.Held, error) { return s.askedAccess(tx, row, ask) })
 	}
 	if err := cmp.Or(row.requireRunning(), err); err != nil {
 		return nil, err
@@ -136,7 +137,7 @@ func (s *Service) Ask(ctx context.Context, caller *tenants.Caller, sessionID str
 	return s.Approvals.Ask(ctx, w)
 }
 
-func (s *Service) askedAccess(tx *store.Tx, row *session, ask sdk.Ask) (held wire.Held, _ error) {
+func (s *Service) askedAccess(tx *store.Tx, row *session, ask sdk.Ask) (held judged.Held, _ error) {
 	request, err := policy.ParseRequest(ask.Access)
 	if err != nil {
 		return held, problem.Invalid("access", "%v", err)
@@ -151,7 +152,7 @@ func (s *Service) askedAccess(tx *store.Tx, row *session, ask sdk.Ask) (held wir
 	if !decision.Askable {
 		return held, cmp.Or(err, error(problem.Invalid("access", "only what lacks a rule can be asked for, but %s", decision.Reason)))
 	}
-	return wire.Held{Layers: layerNames(rules.Layers), Holds: decision.Asked(stack).Holds, Request: request, Exception: true, Words: ask.Reason}, err
+	return judged.Held{Layers: layerNames(rules.Layers), Holds: decision.Asked(stack).Holds, Request: request, Exception: true, Words: ask.Reason}, err
 }
 
 // Approve adds the caller's approval. A grant of access waits until gateways know of it.

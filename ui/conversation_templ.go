@@ -11,11 +11,11 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
-	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 // conversation folds away what is long, and what the agent's maker wrote.
-func conversation(call wire.ModelCall) templ.Component {
+func conversation(call judged.ModelCall) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

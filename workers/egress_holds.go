@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 	"github.com/bulkhead-sandbox/bulkhead/wire/tunnel"
 )
 
@@ -21,17 +22,17 @@ func (e *egress) ask(ctx context.Context, path string, request any) (ruling wire
 
 // hold returns once people have decided, or wait is over. If the reply that released
 // an approval is lost, the next call finds it used, and so nothing is sent.
-func (e *egress) hold(ctx context.Context, held wire.Held, wait time.Duration) (wire.Ruling, error) {
+func (e *egress) hold(ctx context.Context, held judged.Held, wait time.Duration) (wire.Ruling, error) {
 	s, deadline := e.session, time.Now().Add(wait)
 	defer s.use()()
 	brief := held
 	brief.Body, brief.Decoded = nil, nil
-	ruling, err := e.ask(ctx, "/hold", wire.HoldCall{Ref: s.ref, Held: brief})
+	ruling, err := e.ask(ctx, "/hold", judged.HoldCall{Ref: s.ref, Held: brief})
 	if err == nil && ruling.State == "" {
 		// The approver is shown what came just before.
 		s.trace.Drain()
 		_ = s.journal.ship(wire.Report{})
-		ruling, err = e.ask(ctx, "/hold", wire.HoldCall{Ref: s.ref, Held: held, Open: true})
+		ruling, err = e.ask(ctx, "/hold", judged.HoldCall{Ref: s.ref, Held: held, Open: true})
 	}
 	for err == nil && ruling.State == wire.RulingPending && time.Now().Before(deadline) {
 		call := wire.AwaitCall{Ref: s.ref, ApprovalID: ruling.ApprovalID, Wait: min(time.Until(deadline), longestPoll)}

@@ -9,14 +9,15 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 // ModelCall is zero for any other record, and for one that was erased.
-func ModelCall(record sdk.Record) wire.ModelCall {
+func ModelCall(record sdk.Record) judged.ModelCall {
 	if record.Type != wire.RecordPrompt && record.Type != wire.RecordReply {
-		return wire.ModelCall{}
+		return judged.ModelCall{}
 	}
-	return Detail[struct{ Call wire.ModelCall }](record).Call
+	return Detail[struct{ Call judged.ModelCall }](record).Call
 }
 
 // Speaker names who says a part.
@@ -25,7 +26,7 @@ func Speaker(part policy.Part) string {
 }
 
 // CallFacts is all but what was said.
-func CallFacts(call wire.ModelCall) string {
+func CallFacts(call judged.ModelCall) string {
 	facts := []string{cmp.Or(call.Model, "an unnamed model")}
 	if call.Tokens != (wire.Tokens{}) {
 		facts = append(facts, fmt.Sprintf("%s%d tokens in and %d out", only(call.Estimated, "about "), call.Tokens.In, call.Tokens.Out))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 // The types of events.
@@ -51,7 +52,7 @@ type Event struct {
 	// Unrecorded counts the refusals at a fixed cap, since the last recorded one,
 	// that came too fast for records of their own.
 	Unrecorded int64           `json:"unrecorded,omitempty"`
-	Call       *wire.ModelCall `json:"call,omitempty"`
+	Call       *judged.ModelCall `json:"call,omitempty"`
 
 	Status     int     `json:"status,omitempty"`
 	BytesOut   int64   `json:"bytes_out,omitempty"`

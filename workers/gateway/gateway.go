@@ -17,6 +17,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 // What a session may take of the worker, whatever its policy says.
@@ -78,7 +79,7 @@ type SessionConfig struct {
 	// sessions. It may be given marks that the task has already.
 	Mark func(ctx context.Context, marks []string) error
 	// Hold asks people, and waits that long for them.
-	Hold func(ctx context.Context, held wire.Held, wait time.Duration) (wire.Ruling, error)
+	Hold func(ctx context.Context, held judged.Held, wait time.Duration) (wire.Ruling, error)
 	// Released is told what came of a request that Hold released. It must not wait.
 	Released func(approvalID, result string)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 // holding is a flow's part in an approval.
@@ -23,7 +24,7 @@ type holding struct {
 	// passed are the gates that have released it.
 	passed []policy.Hold
 	// settle fixes all that will be sent, and describes it.
-	settle func(*wire.Held) *policy.Decision
+	settle func(*judged.Held) *policy.Decision
 }
 
 // passes reports whether a decision lets the flow go.
@@ -52,7 +53,7 @@ func (f *flow) hold(gated *policy.Decision, prepare func(*Rules) *policy.Decisio
 	}
 	defer s.holds.Release(1)
 	f.exception = policy.IsException(gated.Holds)
-	held := wire.Held{Layers: rules.layers(), Holds: gated.Holds, Tools: gated.Tools, Request: f.request, Exception: f.exception, Words: f.words}
+	held := judged.Held{Layers: rules.layers(), Holds: gated.Holds, Tools: gated.Tools, Request: f.request, Exception: f.exception, Words: f.words}
 	held.Request.Body, held.Request.Headers = nil, nil
 	if f.settle != nil {
 		if denial := f.settle(&held); denial != nil {
@@ -81,7 +82,7 @@ func (f *flow) hold(gated *policy.Decision, prepare func(*Rules) *policy.Decisio
 	return decision
 }
 
-func (f *flow) submit(held wire.Held) (ruling wire.Ruling, err error) {
+func (f *flow) submit(held judged.Held) (ruling wire.Ruling, err error) {
 	var longest time.Duration
 	for _, hold := range held.Holds {
 		longest = max(longest, time.Duration(hold.WaitSeconds)*time.Second)
@@ -102,7 +103,7 @@ func (f *flow) submit(held wire.Held) (ruling wire.Ruling, err error) {
 }
 
 // digest leaves out only what follows from the body, and a WebSocket's random key.
-func digest(held wire.Held, header map[string][]string) string {
+func digest(held judged.Held, header map[string][]string) string {
 	sum := sha256.New()
 	fmt.Fprintf(sum, "%q %q\n", held.Request.Channel, held.Request.Line())
 	for _, name := range slices.Sorted(maps.Keys(header)) {

@@ -15,6 +15,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 const (
@@ -78,7 +79,7 @@ func (x *exchange) readWhole(most int64) *policy.Decision {
 	return nil
 }
 
-func (x *exchange) settleRequest(held *wire.Held) *policy.Decision {
+func (x *exchange) settleRequest(held *judged.Held) *policy.Decision {
 	if denial := x.readWhole(wire.MaxHeldBody); denial != nil {
 		return denial
 	}
@@ -122,7 +123,7 @@ func (x *exchange) ask() *policy.Decision {
 	if denial != nil || question == "" {
 		return cmp.Or(denial, deny(CodeMalformedRequest, "the question is empty"))
 	}
-	ruling, err := x.submit(wire.Held{Holds: []policy.Hold{policy.Question}, Words: question})
+	ruling, err := x.submit(judged.Held{Holds: []policy.Hold{policy.Question}, Words: question})
 	status := map[string]int{wire.RulingAnswered: http.StatusOK, wire.RulingPending: http.StatusAccepted}[ruling.State]
 	if x.approvalID = ruling.ApprovalID; err != nil {
 		return deny(CodeApprovalUnavailable, "the question could not be asked; try again")

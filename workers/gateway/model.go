@@ -11,6 +11,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/inference"
 )
 
@@ -45,13 +46,13 @@ func (f *flow) beginCall() *policy.Decision {
 		return denial
 	}
 	f.call = call
-	if f.recordCall(EventPrompt, wire.ModelCall{Format: call.Format, Model: call.Model, Transcript: *cmp.Or(call.Prompt, &policy.Transcript{})}) != nil {
+	if f.recordCall(EventPrompt, judged.ModelCall{Format: call.Format, Model: call.Model, Transcript: *cmp.Or(call.Prompt, &policy.Transcript{})}) != nil {
 		return deny(CodeRecordFailed, "the prompt could not be recorded, so it was not sent")
 	}
 	return nil
 }
 
-func (f *flow) recordCall(kind string, seen wire.ModelCall) error {
+func (f *flow) recordCall(kind string, seen judged.ModelCall) error {
 	return f.session.record(Event{Type: kind, ID: f.id, Request: policy.Request{Host: f.request.Host}, Call: &seen}, false)
 }
 
@@ -102,7 +103,7 @@ func (x *exchange) endCall(sent bool, status int, err error) {
 	if c == nil {
 		return
 	}
-	reply, final := wire.ModelCall{Format: c.Format}, false
+	reply, final := judged.ModelCall{Format: c.Format}, false
 	if c.reader != nil {
 		x.session.calls.Release(c.reader.Taken())
 		reply = c.reader.Reply()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 const (
@@ -60,7 +61,7 @@ func TestCallsAreCountedAgainstTheTasksBudget(t *testing.T) {
 			assert.Equal(t, firstToken+lastToken, b.client(http2).do("POST", chatURL, prompt("m"), asJSON...).body)
 		}
 		assert.Equal(t, CodeBudgetExhausted, sibling.client(http2).do("POST", chatURL, prompt("m"), asJSON...).code)
-		assert.Equal(t, wire.ModelCall{Format: policy.FormatChat, Model: "m", Tokens: wire.Tokens{In: 60, Out: 10}}, *b.await(EventReply, 3).Call)
+		assert.Equal(t, judged.ModelCall{Format: policy.FormatChat, Model: "m", Tokens: wire.Tokens{In: 60, Out: 10}}, *b.await(EventReply, 3).Call)
 		assert.Equal(t, []int64{120, 20}, []int64{b.Spent().TokensIn, b.Spent().TokensOut})
 		assert.Equal(t, []any{3, "identity"}, []any{len(w.seen.all()), w.seen.all()[0].Header.Get("Accept-Encoding")})
 		assert.NotContains(t, string(must(json.Marshal(b.events.all()))), "private words")

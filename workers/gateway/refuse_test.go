@@ -20,6 +20,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 func TestDenialsAreReadableAndRecorded(t *testing.T) {
@@ -27,7 +28,7 @@ func TestDenialsAreReadableAndRecorded(t *testing.T) {
 		w := newWorld(t)
 		w.serve(echo, "api.test:443", "other.test:443", "xn--bcher-kva.test:443")
 		b := w.open(Rules{}, func(c *SessionConfig) {
-			c.Hold = func(context.Context, wire.Held, time.Duration) (wire.Ruling, error) {
+			c.Hold = func(context.Context, judged.Held, time.Duration) (wire.Ruling, error) {
 				return wire.Ruling{ApprovalID: "apr_1", State: "pending"}, nil
 			}
 		})

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/wire/judged"
 )
 
 const (
@@ -135,6 +136,6 @@ func (r *Reader) Tokens() (_ wire.Tokens, final bool) { return r.tokens, r.final
 func (r *Reader) Produced() int64 { return r.produced }
 
 // Reply is what has been seen.
-func (r *Reader) Reply() wire.ModelCall {
-	return wire.ModelCall{Format: r.format, Model: r.model, Tokens: r.tokens, Stop: r.stop, Refused: r.refused, Error: r.failure, Transcript: r.transcript()}
+func (r *Reader) Reply() judged.ModelCall {
+	return judged.ModelCall{Format: r.format, Model: r.model, Tokens: r.tokens, Stop: r.stop, Refused: r.refused, Error: r.failure, Transcript: r.transcript()}
 }
