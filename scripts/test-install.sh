@@ -6,7 +6,7 @@
 root=$(mktemp -d /var/tmp/bulkhead-newcomer.XXXXXX)
 trap 'as_root rm -rf --one-file-system "$root"' EXIT
 chmod 755 "$root"
-slow "Making a bare Debian" as_root mmdebstrap --mode=root --variant=apt --include=sudo,passwd trixie "$root"
+slow "Making a bare Debian" as_root mmdebstrap --mode=root --variant=apt --include=sudo,passwd,mount trixie "$root"
 
 as_root mkdir -p "$root"/{given,usr/local/share/ca-certificates}
 as_root cp "$ROOT"/dist/SHA256SUMS "$ROOT"/dist/bulkhead*"$(go env GOHOSTARCH)".* "$ROOT/e2e/machines/newcomer.sh" "$root/given/"
