@@ -48,7 +48,7 @@ services:
     build: .
     restart: "no"
     entrypoint: [sh, -ec]
-    command: ["umask 077; bulkhead server join-token --expires 10m >/var/lib/bulkhead/token"]
+    command: ["umask 077; bulkhead server join-token --ttl 10m >/var/lib/bulkhead/token"]
     environment:
       BULKHEAD_DATABASE_FILE: /run/secrets/database-url
     secrets: [database-url]

@@ -18,15 +18,9 @@ import (
 
 const recentRecords = 12
 
-// visibleTo limits a task token to its task, and to the sessions that it names.
-func visibleTo(caller *tenants.Caller, clauses ...store.Clause) []store.Clause {
-	return append(clauses, store.If(caller.TaskID != "", inTask(caller.TaskID)),
-		store.If(len(caller.SessionIDs()) > 0, store.Where("session_id IN ?", caller.SessionIDs())))
-}
-
 func (a *approval) isDecidedBy(tx *store.Tx, caller *tenants.Caller) bool {
 	if caller.Kind != sdk.KindPerson {
-		return a.Kind != policy.StepDownload && a.Customer != "" && caller.Require(sdk.ActionApprovalsRelay) == nil
+		return a.Kind != policy.StepDownload && a.Customer != "" && caller.Can(sdk.ActionApprovalsRelay)
 	}
 	_, err := a.gatesFor(tx, caller.AsDecider())
 	return err == nil
@@ -36,7 +30,7 @@ func (a *approval) isDecidedBy(tx *store.Tx, caller *tenants.Caller) bool {
 func (s *Service) showTo(tx *store.Tx, caller *tenants.Caller, a *approval) (*sdk.Approval, error) {
 	shown, err := s.show(tx, a)
 	if a.SealedDetail != nil && !a.isDecidedBy(tx, caller) {
-		if shown.Action.Fields = a.withoutValues(shown.Action.Fields); a.Kind == policy.StepDownload || caller.Require(sdk.ActionEvidenceRead) != nil {
+		if shown.Action.Fields = a.withoutValues(shown.Action.Fields); a.Kind == policy.StepDownload || !caller.Can(sdk.ActionEvidenceRead) {
 			shown.Action.Fields, shown.Action.Body, shown.Action.Partial = nil, "", shown.Action.BodyBytes > 0
 		}
 	}
@@ -52,7 +46,7 @@ func (s *Service) List(ctx context.Context, caller *tenants.Caller, filter sdk.A
 		return store.PageOf(tx, paging, func(a *approval) (string, *sdk.Approval, error) {
 			shown, err := s.showTo(tx, caller, a)
 			return a.ID, shown, err
-		}, visibleTo(caller, brief, store.If(filter.SessionID+filter.TaskID == "", store.Where("NOT drill")),
+		}, caller.Visible(brief, store.If(filter.SessionID+filter.TaskID == "", store.Where("NOT drill")),
 			store.If(filter.State == "open" || filter.State == sdk.ApprovalPending, isOpen),
 			store.If(filter.State != "" && filter.State != "open", store.Where("state = ?", filter.State)),
 			store.If(filter.SessionID != "", store.Where("session_id = ?", filter.SessionID)), store.If(filter.TaskID != "", inTask(filter.TaskID)),
@@ -65,7 +59,7 @@ func (s *Service) Get(ctx context.Context, caller *tenants.Caller, id string, wa
 	var a *approval
 	decided := func() (bool, error) {
 		return tenants.Read(ctx, s.Tenants.DB, caller, sdk.ActionSessionsRead, func(tx *store.Tx) (_ bool, err error) {
-			if a, err = store.Find[approval](tx, "approval", id, visibleTo(caller, store.Without("sealed_body"))...); err == nil {
+			if a, err = store.Find[approval](tx, "approval", id, caller.Visible(store.Without("sealed_body"))...); err == nil {
 				shown, err = s.showTo(tx, caller, a)
 			}
 			if err == nil && caller.Kind == sdk.KindPerson {
@@ -81,7 +75,7 @@ func (s *Service) Get(ctx context.Context, caller *tenants.Caller, id string, wa
 	if err == nil && !done && wait > 0 {
 		err = s.watch(ctx, a, wait, decided)
 	}
-	if err != nil || wait > 0 || a.SessionID == "" || caller.Require(sdk.ActionEvidenceRead) != nil {
+	if err != nil || wait > 0 || a.SessionID == "" || !caller.Can(sdk.ActionEvidenceRead) {
 		return shown, err
 	}
 	found, err := s.Tenants.Evidence.Search(ctx, a.TenantID, evidence.Query{Limit: recentRecords, RecordFilter: sdk.RecordFilter{

@@ -74,7 +74,7 @@ func (s *Service) cutStreams(tx *store.Tx, a *approval) error {
 	return s.Tenants.RulesChanged(tx, tenants.Affected{TaskID: a.TaskID})
 }
 
-// Void closes the open approvals that match, for a kill. The tenant must be locked.
+// Void closes the open approvals that match, for a kill or a pause. The tenant must be locked.
 func (s *Service) Void(tx *store.Tx, matching store.Clause, cause string) error {
 	open, err := store.List[approval](tx, isOpen, matching, brief)
 	for i := range open {

@@ -10,7 +10,6 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/bulkhead-sandbox/bulkhead/assurance/probes"
-	"github.com/bulkhead-sandbox/bulkhead/internal/compiled"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/internal/version"
@@ -188,8 +187,7 @@ func (b *subject) checkSecrets() error {
 
 // addExamples leaves out what the claim spells out itself.
 func (b *subject) addExamples(tx *store.Tx) error {
-	layers, errLayers := tenants.CeilingLayers(tx)
-	ceilings, err := compiled.Stack(layers)
+	ceilings, err := ceilingsOf(tx)
 	examples := policy.Exampler{Stack: append(policy.Stack{{Policy: b.Policy.Policy}}, ceilings...), Purpose: b.Purpose, SecretHosts: map[string][]string{}}
 	for _, binding := range b.Credentials {
 		examples.SecretHosts[binding.Name] = binding.Hosts
@@ -199,7 +197,7 @@ func (b *subject) addExamples(tx *store.Tx) error {
 	examples.AddTo(&whole)
 	b.Examples = &policy.Claim{Permitted: whole.Permitted[len(b.Claim.Permitted):], Prohibited: whole.Prohibited[len(b.Claim.Prohibited):]}
 	b.claim.Owner, b.claim.Exclusions, b.Budgeted = b.Claim.Owner, whole.Exclusions, examples.Stack.Budgets() != policy.Budgets{}
-	return cmp.Or(errLayers, err)
+	return err
 }
 
 // envelopeOf is all that a policy's containment rests on at this moment. The ground's image must be the template's.

@@ -53,13 +53,9 @@ func (s *Service) eachDecision(ctx context.Context, caller *tenants.Caller, traf
 
 // Backtest decides recorded requests again, under another policy and today's ceilings.
 func (s *Service) Backtest(ctx context.Context, caller *tenants.Caller, request sdk.BacktestRequest) (*sdk.Backtest, error) {
-	ceilings, err := tenants.Read(ctx, s.db, caller, sdk.ActionEvidenceRead, tenants.Ceilings)
+	layers, err := tenants.Read(ctx, s.db, caller, sdk.ActionEvidenceRead, tenants.CeilingLayers)
 	if err != nil {
 		return nil, err
-	}
-	var layers []wire.Layer
-	for _, ceiling := range ceilings {
-		layers = append(layers, ceiling.Layer())
 	}
 	parsed, errDocument := tenants.Parse("document", []byte(request.Document))
 	stack, err := compiled.Stack(layers)

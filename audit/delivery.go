@@ -154,10 +154,8 @@ func (s *Service) post(ctx context.Context, hook *webhook, data any) error {
 		"Webhook-Id": {id}, "Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)}, "Webhook-Signature": {signature},
 	}
 	response, err := s.outbound.For(hook.TenantID).RoundTrip(request)
-	if refused, guarded := errors.AsType[addrguard.RefusedError](err); guarded {
-		return refused // without the address that the name resolved to
-	} else if err != nil {
-		return err
+	if err != nil {
+		return addrguard.WithoutAddresses(err)
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, 4096)

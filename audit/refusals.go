@@ -71,7 +71,7 @@ func redact(said string) string {
 
 func (s *Service) recordRefusal(ctx context.Context, call Call, draft evidence.Draft) {
 	err := s.db.Update(ctx, store.Tenant(call.TenantID), func(tx *store.Tx) error {
-		if err := s.Sessions.Place(tx, &draft, call.SessionID, call.TaskID); err != nil {
+		if err := s.Sessions.Attribute(tx, &draft, call.SessionID, call.TaskID); err != nil {
 			return err
 		}
 		return s.log.Append(tx, draft)

@@ -118,7 +118,9 @@ func (s *Service) buildShipped(ctx context.Context, caller *tenants.Caller, name
 	})
 	return func(ctx context.Context) (err error) {
 		for err == nil && row.State == sdk.BuildRunning {
-			time.Sleep(pollTime)
+			if err := periodic.Sleep(ctx, pollTime); err != nil {
+				return err
+			}
 			row, err = store.View(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*build, error) { return store.Get[build](tx, store.ByID(row.ID)) })
 		}
 		if err == nil && row.State == sdk.BuildFailed {

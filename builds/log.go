@@ -140,9 +140,10 @@ func (s *Service) ReadLog(ctx context.Context, caller *tenants.Caller, id string
 
 // AwaitLog is ReadLog that waits until there is more, or the build has finished.
 func (s *Service) AwaitLog(ctx context.Context, caller *tenants.Caller, id string, after int64) (*LogPage, error) {
-	for ; ; time.Sleep(pollTime) {
+	for ; ctx.Err() == nil; time.Sleep(pollTime) {
 		if page, err := s.ReadLog(ctx, caller, id, after); err != nil || page.Complete || page.Text != "" {
 			return page, err
 		}
 	}
+	return nil, context.Cause(ctx)
 }

@@ -51,7 +51,7 @@ func TestAssureOnAFreshDev(t *testing.T) {
 	require.Empty(t, unmet(&run))
 	require.Equal(t, []any{0, true}, []any{result.status, run.Passed})
 	assert.Greater(t, len(run.Probes), 140)
-	assert.Len(t, run.Matrix, 22)
+	assert.Len(t, run.Matrix, 20)
 	for _, p := range run.Probes {
 		assert.NotContains(t, []string{p.Resource, p.Crossing, p.Configuration, p.Observed, p.FinalState}, "", p.ID)
 		assert.Equal(t, p.Area == "guarded", p.Method == sdk.MethodDecision, p.ID)

@@ -46,7 +46,7 @@ func TestABuildRunsUnderPolicyAndReusesItsSteps(t *testing.T) {
 	b.pauseAndResume()
 	assert.Equal(t, "1", b.sh("wc -l </tmp/started"))
 	assert.NotEqual(t, "ok", b.curl("https://other.test"), "the build's policy is not the session's")
-	assert.Contains(t, readAll(c.owner.TemplatePackages(ctx, "app"))(t), `"pkg:deb/debian/bash@`)
+	assert.Contains(t, readAll(c.owner.ListPackages(ctx, "app"))(t), `"pkg:deb/debian/bash@`)
 
 	again, log := build("one")
 	assert.Equal(t, first.Image, again.Image)
@@ -74,7 +74,11 @@ func TestATemplateFromASession(t *testing.T) {
 	c.template("taken", sdk.TemplateSource{SessionID: b.ID})
 	assert.Equal(t, "added", newBoxOn(t, c.backend, sdk.SessionRequest{Template: "taken"}).sh("cat added .bashrc; echo $PRIVATE"))
 
-	_, _, err := c.build("unready", sdk.BuildRequest{
+	b.sh("touch .wh..profile")
+	_, _, err := c.build("odd", sdk.BuildRequest{TemplateSource: sdk.TemplateSource{SessionID: b.ID}})
+	require.ErrorContains(t, err, "rename this file")
+
+	_, _, err = c.build("unready", sdk.BuildRequest{
 		TemplateSource: sdk.TemplateSource{Dockerfile: "FROM taken"}, TemplateDefaults: sdk.TemplateDefaults{ReadyCommand: "echo not yet; false", ReadyTimeoutSeconds: 1},
 	})
 	require.NoError(t, err)

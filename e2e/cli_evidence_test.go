@@ -57,7 +57,7 @@ func TestAWorkloadsTextStaysText(t *testing.T) {
 	b.exec(sdk.ExecRequest{Argv: []string{"printf", "\x1b[2J\x1b]0;title\a\u202e\r\nforged line"}})
 	b.write("\x1b[31mred", "x")
 	b.artifact("\x1b[31mred")
-	require.NoError(t, client.Report(t.Context(), b.ID, sdk.Reported{Type: "output", Text: "\x1b[2J\u009b"}))
+	require.NoError(t, client.ReportEvents(t.Context(), b.ID, sdk.Reported{Type: "output", Text: "\x1b[2J\u009b"}))
 	b.end()
 	for _, args := range [][]string{
 		{"logs", b.ID}, {"replay", b.ID}, {"artifact", "ls", "--session", b.ID}, {"logs", b.ID, "--format", "csv"}, {"replay", "--rerun", b.ID},

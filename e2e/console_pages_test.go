@@ -55,7 +55,7 @@ func (o *office) workday(odd string) map[string]string {
 	b := start("Triage ticket 4821", "retail")
 	terminal := b.stream(sdk.ProcessRequest{ExecRequest: sdk.ExecRequest{Command: "ls -l --color /; echo " + shellword.Quote(odd)}, TTY: &sdk.TTYSize{Rows: 24, Cols: 100}})
 	b.wait(terminal.ProcessID, 0)
-	require.NoError(t, o.backend.Report(ctx, b.ID, sdk.Reported{Type: "prompt", Text: "Read ticket 4821, and refund the order if it arrived damaged" + odd}))
+	require.NoError(t, o.backend.ReportEvents(ctx, b.ID, sdk.Reported{Type: "prompt", Text: "Read ticket 4821, and refund the order if it arrived damaged" + odd}))
 	b.write("notes"+strings.ReplaceAll(odd, "/", "")+".md", "The lamp arrived broken.\n")
 	must(o.backend.CreateArtifact(ctx, b.ID, sdk.ArtifactRequest{Path: "notes" + strings.ReplaceAll(odd, "/", "") + ".md"}))(t)
 	b.write("triage.sh", `curl -s -H "Authorization: Bearer $COLLAB_TOKEN" https://api.collab.test/v1/documents/4821 | wc -c; echo `+shellword.Quote(odd))

@@ -255,7 +255,7 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	assert.Equal(t, 5, strings.Count(ask[string](owner, "download", labelled("CSV")), "\n"))
 	assert.Contains(t, ask[string](owner, "download", labelled("Export to verify")), "records.jsonl")
 	for range 21 {
-		require.NoError(t, o.backend.Report(ctx, suspect.ID, slices.Repeat([]sdk.Reported{{Type: "prompt", Text: "hay"}}, 100)...))
+		require.NoError(t, o.backend.ReportEvents(ctx, suspect.ID, slices.Repeat([]sdk.Reported{{Type: "prompt", Text: "hay"}}, 100)...))
 	}
 	owner.open("/evidence?text=docker.sock")
 	owner.see("ls /var/run/docker.sock") // beyond the search's first step

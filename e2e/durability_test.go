@@ -86,7 +86,7 @@ func TestAKillUnderLoadLosesNoAcknowledgedRecord(t *testing.T) {
 						mark, times := fmt.Sprintf("mark-%d-%d-%d-", round, writer, i), 1
 						var err error
 						if writer%2 == 0 {
-							err = d.Client.Report(loading, b.ID, sdk.Reported{Type: "output", Text: mark})
+							err = d.Client.ReportEvents(loading, b.ID, sdk.Reported{Type: "output", Text: mark})
 						} else {
 							// Once as asked, once as the kernel saw it, and once as output.
 							err, times = failure(d.Client.Exec(loading, b.ID, sdk.ExecRequest{Argv: []string{"echo", mark}})), 3

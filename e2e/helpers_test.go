@@ -81,7 +81,7 @@ func (b box) start(command string) *sdk.Process {
 
 func (b box) stream(request sdk.ProcessRequest) *sdk.Stream {
 	b.t.Helper()
-	stream, err := b.client.StreamExec(b.t.Context(), b.ID, request)
+	stream, err := b.client.ExecStream(b.t.Context(), b.ID, request)
 	require.NoError(b.t, err)
 	b.t.Cleanup(func() { _ = stream.Close() })
 	return stream

@@ -71,6 +71,9 @@ func (b box) callEverything(mood string) {
 		"stat":     func() error { return failure(b.files.Stat(ctx, "/tmp")) },
 		"write":    func() error { return failure(b.files.Write(ctx, "/tmp/x", strings.NewReader("x"), 0)) },
 	}
+	if mood == "silent" {
+		refused["download"] = func() error { return failure(b.files.Read(ctx, "/tmp/x")) }
+	}
 	for i := range 24 { // a listing is the largest answer that is held whole
 		refused[fmt.Sprint("list ", i)] = func() error { return failure(sdk.Collect(b.files.List(ctx, "/tmp"))) }
 	}

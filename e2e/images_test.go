@@ -48,7 +48,7 @@ func TestAnImagesSettingsApply(t *testing.T) {
 	assert.Equal(t, "registry.test/small@"+digest, pinned.Origin)
 	d.push("small:1", imageOf(t, v1.Config{}, tools))
 	assert.Equal(t, "app", newBoxOn(t, c.backend, sdk.SessionRequest{Template: "small"}).sh("id -un"), "the tag has moved, and the template has not")
-	assert.Contains(t, readAll(c.owner.TemplatePackages(ctx, "small"))(t), "pkg:apk/alpine/musl@1.2.5-r0")
+	assert.Contains(t, readAll(c.owner.ListPackages(ctx, "small"))(t), "pkg:apk/alpine/musl@1.2.5-r0")
 	assert.Equal(t, 1, d.pulls(tools))
 
 	d.push("bare", imageOf(t, v1.Config{}, busybox(t, "id")))

@@ -43,10 +43,10 @@ func TestAQuarantineCutsFreezesAndCanBeReleased(t *testing.T) {
 	assert.False(t, kill.Sessions[0].FrozenAt.Before(*kill.Sessions[0].CutAt))
 	assert.Nil(t, kill.Sessions[0].DestroyedAt)
 	requireClosed(t, cut)
-	requireProblem(t, failure(nextEvent(open)), sdk.CodeQuarantined)
+	requireProblem(t, failure(nextEvent(open)), sdk.CodeSessionQuarantined)
 	requireRefused(t, c.as(b.Token), "revoked")
-	requireProblem(t, failure(c.backend.Exec(ctx, b.ID, sdk.ExecRequest{Command: "true"})), sdk.CodeQuarantined)
-	requireProblem(t, c.backend.DeleteSession(ctx, b.ID), sdk.CodeQuarantined)
+	requireProblem(t, failure(c.backend.Exec(ctx, b.ID, sdk.ExecRequest{Command: "true"})), sdk.CodeSessionQuarantined)
+	requireProblem(t, c.backend.DeleteSession(ctx, b.ID), sdk.CodeSessionQuarantined)
 	requireProblem(t, failure(c.backend.LiftKill(ctx, kill.ID, sdk.Lifting{})), sdk.CodeForbidden)
 	assert.Nil(t, must(c.backend.KillSession(ctx, b.ID, sdk.KillOrder{Mode: sdk.ModeDestroy}))(t).Sessions[0].DestroyedAt, "a key cannot destroy what is kept")
 	assert.Equal(t, kill.ID, must(c.backend.KillSession(ctx, b.ID, sdk.KillOrder{}))(t).ID)
@@ -115,7 +115,7 @@ func TestEveryScopeHitsItsOwnAndLatches(t *testing.T) {
 				part := must(sdk.Collect(c.owner.ListKills(ctx, sdk.KillFilter{Latched: true})))(t)[0]
 				requireProblem(t, failure(c.owner.LiftKill(ctx, part.ID, sdk.Lifting{})), sdk.CodeForbidden)
 				requireProblem(t, failure(c.owner.LiftKill(ctx, kill.ID, sdk.Lifting{})), sdk.CodeNotFound)
-				requireProblem(t, c.owner.DeleteSession(ctx, target.ID), sdk.CodeQuarantined)
+				requireProblem(t, c.owner.DeleteSession(ctx, target.ID), sdk.CodeSessionQuarantined)
 			}
 			must(scope.by.LiftKill(ctx, kill.ID, sdk.Lifting{}))(t)
 			target.sh("true")

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -147,4 +148,29 @@ func TestLargestSessionGivesWayWhenTheWorkersDiskIsShort(t *testing.T) {
 	greedy.awaitEnd(sdk.EndDiskPressure)
 	requireNoTraces(t, dev.Dev, greedy.ID)
 	modest.sh("test -s kept")
+}
+
+func TestADeepBodyIsRefused(t *testing.T) {
+	b := newBox(t, sdk.SessionRequest{})
+	nested := func(depth int) sdk.Reported {
+		return sdk.Reported{Type: "output", Data: []byte(strings.Repeat("[", depth) + strings.Repeat("]", depth))}
+	}
+	require.NoError(t, b.client.ReportEvents(t.Context(), b.ID, nested(90)))
+	assert.Contains(t, requireProblem(t, b.client.ReportEvents(t.Context(), b.ID, nested(100)), sdk.CodeInvalidRequest).Detail, "deeper than 100")
+}
+
+func TestAWorkerTakesNoSessionOnceGVisorIsReplaced(t *testing.T) {
+	dev := ownDeployment(t, "", "")
+	running, runsc := newBoxOn(t, dev.Client, sdk.SessionRequest{}), filepath.Join(dev.Dir, "runtime", "runsc")
+	require.NoError(t, os.WriteFile(runsc+".new", must(os.ReadFile(runsc))(t), 0o755))
+	require.NoError(t, os.Rename(runsc+".new", runsc))
+	eventually(t, "the worker refuses", func() bool {
+		fresh, err := dev.Client.CreateSession(t.Context(), sdk.SessionRequest{})
+		if err == nil {
+			require.NoError(t, dev.Client.DeleteSession(t.Context(), fresh.ID))
+		}
+		return sdk.HasCode(err, sdk.CodeNoCapacity)
+	})
+	assert.Contains(t, dev.Log(), "gVisor has been replaced")
+	assert.Equal(t, "well", running.sh("echo well"))
 }

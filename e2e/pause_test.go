@@ -58,7 +58,7 @@ func TestPauseKeepsFilesAndProcesses(t *testing.T) {
 		b.sh(fmt.Sprint("echo ", round, " >>rounds"))
 		b.pause(sdk.PauseRequest{})
 		assert.Empty(t, traces(shared, b.ID), "a paused session has no process, mount or file on the worker")
-		requireProblem(t, failure(client.Exec(t.Context(), b.ID, sdk.ExecRequest{Command: "true"})), sdk.CodePaused)
+		requireProblem(t, failure(client.Exec(t.Context(), b.ID, sdk.ExecRequest{Command: "true"})), sdk.CodeSessionPaused)
 		b.pause(sdk.PauseRequest{})
 		assert.Equal(t, b.ID, b.resume().ID)
 	}
@@ -70,7 +70,7 @@ func TestPauseKeepsFilesAndProcesses(t *testing.T) {
 		require.Equal(t, strconv.Itoa(i+1), line, "no line is lost or repeated")
 	}
 	_, err := io.ReadAll(terminal)
-	requireProblem(t, err, sdk.CodePaused)
+	requireProblem(t, err, sdk.CodeSessionPaused)
 	_, screen = b.terminal(sdk.TerminalOptions{ProcessID: terminal.ProcessID})
 	screen.expect("echo its-$SHELLS\n", "its-own")
 
@@ -130,8 +130,8 @@ func TestResumeRestoresNoAuthority(t *testing.T) {
 
 	b.pause(sdk.PauseRequest{Wake: true})
 	kill := must(c.owner.Kill(ctx, sdk.KillRequest{Scope: sdk.KillTask, Target: b.TaskID}))(t)
-	requireProblem(t, failure(c.owner.ResumeSession(ctx, b.ID, sdk.ResumeRequest{})), sdk.CodeQuarantined)
-	requireProblem(t, failure(c.owner.Exec(ctx, b.ID, sdk.ExecRequest{Command: "true"})), sdk.CodeQuarantined)
+	requireProblem(t, failure(c.owner.ResumeSession(ctx, b.ID, sdk.ResumeRequest{})), sdk.CodeSessionQuarantined)
+	requireProblem(t, failure(c.owner.Exec(ctx, b.ID, sdk.ExecRequest{Command: "true"})), sdk.CodeSessionQuarantined)
 	assert.Empty(t, traces(shared, b.ID))
 	must(c.owner.LiftKill(ctx, kill.ID, sdk.Lifting{Then: "resume"}))(t)
 	b.sh("true")

@@ -161,7 +161,7 @@ func TestAKillClosesPorts(t *testing.T) {
 	requireEcho(t, conn, "\nping", "ping")
 	kill := must(c.owner.KillSession(ctx, b.ID, sdk.KillOrder{}))(t)
 	requireEnds(t, conn)
-	requireProblem(t, failure(c.backend.CreateLink(ctx, b.ID, sdk.LinkRequest{Port: 8000})), sdk.CodeQuarantined)
+	requireProblem(t, failure(c.backend.CreateLink(ctx, b.ID, sdk.LinkRequest{Port: 8000})), sdk.CodeSessionQuarantined)
 	must(c.owner.LiftKill(ctx, kill.ID, sdk.Lifting{Then: "resume"}))(t)
 	assert.Equal(t, 404, fetch(t, link.URL).status)
 }

@@ -172,7 +172,7 @@ func TestAFloodOfRefusalsIsCountedAndRaisesAFinding(t *testing.T) {
 func TestSelfReportedStepsAreMarkedAsSuch(t *testing.T) {
 	b := newBox(t, sdk.SessionRequest{})
 	agent, path := client.WithToken(b.Token), "/v1/sessions/"+b.ID+"/events"
-	require.NoError(t, agent.Report(t.Context(), b.ID, sdk.Reported{Type: "prompt", Text: "tidy up"},
+	require.NoError(t, agent.ReportEvents(t.Context(), b.ID, sdk.Reported{Type: "prompt", Text: "tidy up"},
 		sdk.Reported{Type: "tool_call", Name: "rm", Data: json.RawMessage(`{"id": 12345678901234567890, "why": "Gr\u00f6\u00dfe"}`)}))
 	for range 2 {
 		require.Equal(t, 204, raw(t, "POST", path, strings.NewReader(`{"events":[{"type":"refusal"}]}`), "Idempotency-Key", "once").status)
@@ -182,7 +182,7 @@ func TestSelfReportedStepsAreMarkedAsSuch(t *testing.T) {
 		assert.Equal(t, 400, raw(t, "POST", path, strings.NewReader(`{"events":[`+forged+`]}`)).status)
 	}
 	other := newBox(t, sdk.SessionRequest{})
-	requireProblem(t, agent.Report(t.Context(), other.ID, sdk.Reported{Type: "output"}), sdk.CodeNotFound)
+	requireProblem(t, agent.ReportEvents(t.Context(), other.ID, sdk.Reported{Type: "output"}), sdk.CodeNotFound)
 	assert.Empty(t, other.records("agent", "api"), "a token writes nothing into another task's account")
 	assert.Len(t, records(t, client, sdk.RecordFilter{TaskID: b.TaskID, Outcome: sdk.OutcomeDenied}), 1)
 

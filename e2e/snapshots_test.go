@@ -132,7 +132,7 @@ func TestAQuarantinedSessionIsReadWithoutRunning(t *testing.T) {
 	assert.Equal(t, "sha256:"+sum, digestOf(readAll(c.owner.ReadChangedFile(ctx, second.ID, "/home/user/large"))(t)))
 	requireProblem(t, failure(c.owner.ReadChangedFile(ctx, first.ID, "/home/user/link")), sdk.CodeFileConflict)
 	requireProblem(t, failure(c.owner.ReadChangedFile(ctx, first.ID, "/etc/passwd")), sdk.CodeFileNotFound)
-	requireProblem(t, failure(c.owner.CreateSession(ctx, sdk.SessionRequest{Snapshot: first.ID})), sdk.CodeQuarantined)
+	requireProblem(t, failure(c.owner.CreateSession(ctx, sdk.SessionRequest{Snapshot: first.ID})), sdk.CodeSessionQuarantined)
 	requireProblem(t, c.owner.DeleteSnapshot(ctx, first.ID), sdk.CodeConflict)
 }
 

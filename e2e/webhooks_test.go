@@ -60,8 +60,8 @@ func TestWebhooks(t *testing.T) {
 		verifiers["/"+sends] = must(standardwebhooks.NewWebhook(hook.Secret))(t)
 	}
 	b := newBoxOn(t, d.Client, sdk.SessionRequest{})
-	require.NoError(t, d.Client.Report(ctx, b.ID, slices.Repeat([]sdk.Reported{{Type: "output"}}, 247)...))
-	require.NoError(t, d.Client.Report(ctx, b.ID, slices.Repeat([]sdk.Reported{{Type: "output", Text: strings.Repeat("x", 1_000_000)}}, 3)...))
+	require.NoError(t, d.Client.ReportEvents(ctx, b.ID, slices.Repeat([]sdk.Reported{{Type: "output"}}, 247)...))
+	require.NoError(t, d.Client.ReportEvents(ctx, b.ID, slices.Repeat([]sdk.Reported{{Type: "output", Text: strings.Repeat("x", 1_000_000)}}, 3)...))
 	b.try("cat /etc/shadow")
 
 	var ids []string

@@ -19,13 +19,8 @@ import (
 )
 
 func makeDirectory(w *wire.Response, r fileRequest) error {
-	_, missing := os.Stat(r.path)
 	if err := os.MkdirAll(r.path, 0o755); err != nil {
 		return err
-	} else if missing != nil && r.owner != nil {
-		if err := os.Chown(r.path, r.owner.Uid, r.owner.Gid); err != nil {
-			return err
-		}
 	}
 	return sendInfo(w, r.path)
 }
@@ -101,13 +96,7 @@ func unpackDirectory(w *wire.Response, r fileRequest) error {
 		return err
 	}
 	defer root.Close()
-	own := func(name string) error {
-		if r.owner == nil {
-			return nil
-		}
-		return root.Lchown(name, r.owner.Uid, r.owner.Gid)
-	}
-	if err := tarball.UnpackEach(bufio.NewReaderSize(r.Body, 256<<10), root, own); err != nil {
+	if err := tarball.Unpack(bufio.NewReaderSize(r.Body, 256<<10), root); err != nil {
 		return err
 	}
 	// tar pads its archives, and the sender expects all of it to be read.

@@ -70,12 +70,12 @@ func writeFile(w *wire.Response, r fileRequest) error {
 	if err := replace.File(parent, filepath.Base(path), mode, r.Body); err != nil {
 		return err
 	}
-	if err := writeMetadata(path, r.query); err != nil {
-		return err
-	}
 	if old != nil {
 		owner := old.Sys().(*syscall.Stat_t)
 		_ = os.Lchown(path, int(owner.Uid), int(owner.Gid)) // only root can give a file away
+	}
+	if err := writeMetadata(path, r.query); err != nil {
+		return err
 	}
 	return sendInfo(w, path)
 }

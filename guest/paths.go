@@ -21,8 +21,6 @@ type fileRequest struct {
 	path    string
 	query   url.Values
 	resolve func(string) string
-	// owner is who is to own what the call makes, if not its own account.
-	owner *account
 }
 
 func (a *agent) onPath(serve func(*wire.Response, fileRequest) error) wire.Handler {
@@ -33,13 +31,7 @@ func (a *agent) onPath(serve func(*wire.Response, fileRequest) error) wire.Handl
 			return err
 		}
 		resolve := func(path string) string { return a.resolvePath(path, account) }
-		request := fileRequest{r, resolve(query.Get("path")), query, resolve, nil}
-		if query.Get("owner") != "" {
-			owner, err := a.account(query.Get("owner"))
-			if request.owner = &owner; err != nil {
-				return err
-			}
-		}
+		request := fileRequest{r, resolve(query.Get("path")), query, resolve}
 		return explainFileError(account.do(func() error { return serve(w, request) }))
 	}
 }
@@ -70,7 +62,7 @@ var fileErrorCodes = []struct {
 }
 
 func explainFileError(err error) error {
-	if _, explained := errors.AsType[*wire.Error](err); explained || err == nil {
+	if wire.IsReported(err) || err == nil {
 		return err
 	}
 	for _, known := range fileErrorCodes {

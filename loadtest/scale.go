@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -24,7 +23,8 @@ const (
 	batchSize         = 2000
 )
 
-var fleetSize = flag.Int("workers", 1000, "how many simulated workers the scale part ends with")
+// fleetSize is how many simulated workers the scale part ends with.
+const fleetSize = 1000
 
 // scale is one server and Postgres, with durable commits, under simulated workers.
 type scale struct {
@@ -50,11 +50,11 @@ func measureScale(ctx context.Context, results *report, dev *devproc.Dev) (err e
 	if err != nil {
 		return err
 	}
-	small, err := s.measureAt(ctx, results, "tenth", *fleetSize/10)
+	small, err := s.measureAt(ctx, results, "tenth", fleetSize/10)
 	if err != nil {
 		return err
 	}
-	large, err := s.measureAt(ctx, results, "full", *fleetSize)
+	large, err := s.measureAt(ctx, results, "full", fleetSize)
 	if err != nil {
 		return err
 	}

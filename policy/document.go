@@ -1,5 +1,8 @@
 // Package policy reads policies and decides requests against them. It does no
 // I/O, so the gateway, the server and the offline tools all get the same answer.
+//
+// It also lints, compares and learns policies, reads claims and makes their examples,
+// and lends its strict YAML reader to `bulkhead apply`.
 package policy
 
 import (

@@ -86,7 +86,7 @@ func (e Exampler) decide(m Move) Decision {
 	if err != nil {
 		return Decision{}
 	}
-	request.Task, request.Headers = Task{ID: "tsk_own", Purpose: e.Purpose}, m.SentHeaders()
+	request.Task, request.Headers = Task{ID: "tsk_own", Purpose: e.Purpose}, withoutCredentials(m.SentHeaders())
 	request.Body = ReadingOf(e.Stack, request).Read(request, []byte(m.SentBody(request.Task)))
 	return Decide(e.Stack, request)
 }
@@ -235,8 +235,8 @@ func (e Exampler) secretFor(target string) string {
 	return ""
 }
 
-// line writes a request as ParseRequest reads it.
-func (r Request) line() string {
+// written writes a request as ParseRequest reads it.
+func (r Request) written() string {
 	place := r.Host
 	if r.Port != usualPort(r.Scheme) || r.Channel == ChannelTCP {
 		place += fmt.Sprint(":", r.Port)
@@ -255,7 +255,7 @@ func (e Exampler) nearMisses(example Move) map[string]Move {
 	try := func(name string, change func(*Request)) {
 		request, m := base, example
 		change(&request)
-		m.Request, m.Gated, m.Secret = request.line(), false, e.secretFor(request.line())
+		m.Request, m.Gated, m.Secret = request.written(), false, e.secretFor(request.written())
 		if _, have := misses[name]; !have && e.decide(m).Effect == Deny {
 			misses[name] = m
 		}
@@ -303,7 +303,7 @@ func (c *Claim) AddRecorded(name string, requests []Recorded) {
 	var workflow, marking []Move
 	var left int
 	for _, r := range requests {
-		m := Move{Request: r.Request.line(), Secret: r.Secret, Gated: r.Released}
+		m := Move{Request: r.Request.written(), Secret: r.Secret, Gated: r.Released}
 		if body := r.Request.Body; body != nil && json.Valid(body.JSON) && len(body.JSON) <= maxText {
 			m.JSON = body.JSON
 		} else if body != nil && (body.Push != nil || body.Call != nil) {

@@ -13,7 +13,7 @@ func (r Rule) selectedMoves(target string) (moves []Move) {
 	request, _ := ParseRequest(target)
 	at := func(method, path string) string {
 		request.Method, request.Path = method, path
-		return request.line()
+		return request.written()
 	}
 	switch {
 	case r.Git != nil:
@@ -96,9 +96,9 @@ func (r Rule) selectedMisses(example Move) map[string]Move {
 		with("provider-url", encode(map[string]any{"model": sent.Model, "input": []any{map[string]string{"image_url": "https://" + unlistedHost + "/"}}}))
 		request, _ := ParseRequest(example.Request)
 		request.Method, request.Channel = "GET", ChannelWebSocket
-		misses["websocket"] = Move{Request: request.line(), Secret: example.Secret}
+		misses["websocket"] = Move{Request: request.written(), Secret: example.Secret}
 		request.Method, request.Channel, request.Path = "POST", ChannelHTTP, "/v1/files"
-		misses["upload"] = Move{Request: request.line(), Secret: example.Secret, Body: sample}
+		misses["upload"] = Move{Request: request.written(), Secret: example.Secret, Body: sample}
 	}
 	return misses
 }

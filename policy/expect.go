@@ -79,6 +79,7 @@ func (r *reader) testRequest(p *Policy, f fields) Request {
 		}
 		request.Headers[strings.ToLower(name)] = r.text(n, "a header")
 	}
+	request.Headers = withoutCredentials(request.Headers)
 	task := r.mapping(f["task"], "task", "id", "purpose", "customer", "marks")
 	request.Task = Task{r.text(task["id"], "id"), r.text(task["purpose"], "purpose"), r.text(task["customer"], "customer"),
 		set(r, task["marks"], "marks", parseWord)}

@@ -33,3 +33,13 @@ func TestRunTests(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestATestsCredentialsAreHiddenAsAtTheGateway(t *testing.T) {
+	p, err := Parse("p.yaml", []byte("version: 1\ntier: development\nrules:\n- {effect: allow, host: a.test}\n- {effect: deny, host: a.test, when: 'size(request.headers) > 0'}"))
+	require.NoError(t, err)
+	results, err := RunTests(p, "t.yaml", []byte(`tests:
+- {request: GET https://a.test/, headers: {X-Api-Key: k}, expect: allow}
+- {request: GET https://a.test/, headers: {X-Other: k}, expect: deny}`))
+	require.NoError(t, err)
+	assert.Empty(t, results[0].Failure+results[1].Failure)
+}

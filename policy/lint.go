@@ -45,7 +45,7 @@ func LintWithSecrets(p *Policy, secretHosts map[string][]string) []Finding {
 		if r.hasCredential() {
 			l.rule(SeverityRisky, "literal_credential", r, "holds what looks like a credential; revoke it, and store the new one as a secret")
 		}
-		if credentialHeader.MatchString(r.When) {
+		if readsCredential(r.When) {
 			l.rule(SeverityRisky, "never_matches", r, "reads a header with credentials, which conditions are never shown")
 		}
 	}
@@ -130,9 +130,7 @@ var (
 	credentialText = regexp.MustCompile(`\b(gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|(AKIA|ASIA)[A-Z0-9]{16}|` +
 		`sk[-_][\w-]{20,}|xox[abpr]-[\w-]{10,}|AIza[\w-]{30,}|npm_[A-Za-z0-9]{30,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}|Bearer [\w.~+/-]{12,})|` +
 		`/services/T[A-Z0-9]+/B[A-Z0-9]+/\w{16,}|PRIVATE KEY-----`)
-	credentialKey    = regexp.MustCompile(`(?i)(^|[_-]|access|api)(token|key|secret|password|signature|sig)$`)
-	credentialHeader = regexp.MustCompile(`(?i)request\.headers(\.|\[['"])(authorization|proxy-authorization|cookie)\b|` +
-		`['"](authorization|proxy-authorization|cookie)['"]\s+in\s+request\.headers`)
+	credentialKey = regexp.MustCompile(`(?i)(^|[_-]|access|api)(token|key|secret|password|signature|sig)$`)
 )
 
 func (r *Rule) hasCredential() bool {

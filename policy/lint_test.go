@@ -30,6 +30,7 @@ func TestLint(t *testing.T) {
 		private + "- {preset: go}\ngates: [{host: \"*\", when: \"'privat' in task.marks\"}]":      "5 risky private_data_way_out, 6 advice unknown_mark",
 		private + "- {effect: deny, host: b.test}\ngates: [{host: a.test, methods: [PUT]}]":       "5 advice never_matches, 6 risky never_matches",
 		private + "- {effect: deny, host: a.test, when: \"'cookie' in request.headers\"}":         "5 risky never_matches",
+		private + "- {effect: deny, host: a.test, when: \"request.headers['x-api-key'] != ''\"}":  "5 risky never_matches",
 		"rules:\n- {effect: allow, host: a, protocol: tls}\n- {effect: deny, host: a, paths: /a}": "4 risky uninspected, 4 advice blocked_channel",
 	} {
 		var got []string

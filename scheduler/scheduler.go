@@ -1,5 +1,5 @@
 // Package scheduler keeps track of pools and workers: who they are, whether their lease
-// holds, what is reserved on them, and how to reach them.
+// holds, what is reserved on them, and how to reach them. It places sessions on them.
 package scheduler
 
 import (

@@ -8,6 +8,8 @@ linter=$(go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 go mod tidy -diff
 scripts/pages.sh --check
 go vet ./...
+# Only the SDK runs elsewhere.
+for system in darwin windows; do GOOS=$system go build ./sdk; done
 "$linter" run ./... ./e2e/testdata/scenarios/go
 shellcheck --external-sources scripts/*.sh images/base/*.sh guest/kernels/*.sh deploy/compose/*.sh deploy/debian/p* e2e/deploy/testdata/*.sh e2e/machines/*.sh e2e/testdata/manual.sh examples/*/run examples/*/install examples/lib/*.sh .ci/run
 scripts/python-sdk.sh --check

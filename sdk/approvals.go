@@ -40,7 +40,7 @@ const (
 // Approval is an action that waits for people, or once did.
 type Approval struct {
 	ID        string `json:"id"`
-	Kind      string `json:"kind" doc:"request, access, question, command, download, start, widen or delete"`
+	Kind      string `json:"kind" doc:"request, access, question, command, download, port, start, widen, delete or exception"`
 	State     string `json:"state" doc:"pending, approved, standing, consumed, answered, denied, expired or void"`
 	Digest    string `json:"digest" doc:"Of the action, its session and epoch, and the revisions in force"`
 	URL       string `json:"url" doc:"Where a person sees it"`

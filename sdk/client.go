@@ -23,6 +23,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"strings"
 	"time"
 
@@ -145,6 +146,9 @@ func (c *Client) readOnce(ctx context.Context, r request) ([]byte, error) {
 }
 
 func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, error) {
+	if path.Clean(r.path) != r.path {
+		return nil, fmt.Errorf("an ID in %q is empty or only dots, so the call would reach another operation", r.path)
+	}
 	header := c.header()
 	if r.key != "" {
 		header.Set("Idempotency-Key", r.key)

@@ -108,12 +108,12 @@ type Drill struct {
 
 // Kill waits up to ten seconds for workers to confirm. Repeating one that is still latched gives the same receipt.
 func (c *Client) Kill(ctx context.Context, kill KillRequest) (*Kill, error) {
-	return create[Kill](ctx, c, route("/kills"), kill)
+	return call[Kill](ctx, c, request{method: http.MethodPost, path: route("/kills"), body: kill, repeatable: true})
 }
 
 // KillSession is Kill for one session.
 func (c *Client) KillSession(ctx context.Context, id string, order KillOrder) (*Kill, error) {
-	return create[Kill](ctx, c, route("/sessions/%s/kill", id), order)
+	return call[Kill](ctx, c, request{method: http.MethodPost, path: route("/sessions/%s/kill", id), body: order, repeatable: true})
 }
 
 // PreviewKill says what a kill would hit, and changes nothing.

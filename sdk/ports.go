@@ -62,20 +62,20 @@ type PortConn = duplex.Conn
 
 // DialPort connects to a port that the session's policy allows, for as long as ctx lasts.
 func (c *Client) DialPort(ctx context.Context, sessionID string, port uint16) (PortConn, error) {
-	for {
-		socket, err := c.dialSocket(ctx, route("/sessions/%s/tunnel", sessionID)+"?port="+strconv.Itoa(int(port)))
-		if err == nil {
-			return duplex.OverSocket(ctx, socket), nil
-		} else if err := c.awaitHold(ctx, err); err != nil {
-			return nil, err
-		}
+	socket, err := c.dialSocket(ctx, route("/sessions/%s/tunnel", sessionID)+"?port="+strconv.Itoa(int(port)))
+	if err != nil {
+		return nil, err
 	}
+	return duplex.OverSocket(ctx, socket), nil
 }
 
 func (c *Client) dialSocket(ctx context.Context, target string) (*websocket.Conn, error) {
-	socket, resp, err := websocket.Dial(ctx, c.url+target, &websocket.DialOptions{HTTPClient: c.HTTP, HTTPHeader: c.header()}) //nolint:bodyclose // the library owns the body
-	if err != nil && resp != nil && resp.StatusCode >= http.StatusBadRequest {
-		return nil, readProblem(resp)
+	for {
+		socket, resp, err := websocket.Dial(ctx, c.url+target, &websocket.DialOptions{HTTPClient: c.HTTP, HTTPHeader: c.header()}) //nolint:bodyclose // the library owns the body
+		if err == nil || resp == nil || resp.StatusCode < http.StatusBadRequest {
+			return socket, err
+		} else if err := c.awaitHold(ctx, readProblem(resp)); err != nil {
+			return nil, err
+		}
 	}
-	return socket, err
 }

@@ -23,12 +23,12 @@ const (
 	CodeIdempotencyConflict = "idempotency_conflict"
 	CodeSessionStarting     = "session_starting"
 	CodeSessionEnded        = "session_ended"
-	CodePaused              = "session_paused"
+	CodeSessionPaused       = "session_paused"
 	CodeImageUnavailable    = "image_unavailable"
 	CodeBuildFailed         = "build_failed"
 	CodeSnapshotCorrupt     = "snapshot_corrupt"
 	CodePortClosed          = "port_closed"
-	CodeQuarantined         = "session_quarantined"
+	CodeSessionQuarantined  = "session_quarantined"
 	CodeKilled              = "killed"
 	CodeApprovalRequired    = "approval_required"
 	CodeNotAssured          = "not_assured"
@@ -94,7 +94,7 @@ func (p *Problem) Is(target error) bool {
 		return target == ErrApprovalRequired
 	case CodeQuotaExceeded:
 		return target == ErrQuotaExceeded
-	case CodeKilled, CodeQuarantined:
+	case CodeKilled, CodeSessionQuarantined:
 		return target == ErrKilled
 	default:
 		return target == ErrKilled && p.Code == CodeSessionEnded && p.EndReason == EndKilled

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
@@ -19,7 +20,7 @@ func TestAProblemIsOfOneKindAtMost(t *testing.T) {
 		{Code: sdk.CodeApprovalRequired}:                        sdk.ErrApprovalRequired,
 		{Code: sdk.CodeQuotaExceeded}:                           sdk.ErrQuotaExceeded,
 		{Code: sdk.CodeKilled}:                                  sdk.ErrKilled,
-		{Code: sdk.CodeQuarantined}:                             sdk.ErrKilled,
+		{Code: sdk.CodeSessionQuarantined}:                      sdk.ErrKilled,
 		{Code: sdk.CodeSessionEnded, EndReason: sdk.EndKilled}:  sdk.ErrKilled,
 		{Code: sdk.CodeSessionEnded, EndReason: sdk.EndDeleted}: nil,
 		{Code: sdk.CodePermissionDenied}:                        nil,
@@ -27,5 +28,14 @@ func TestAProblemIsOfOneKindAtMost(t *testing.T) {
 		for _, kind := range []error{sdk.ErrDenied, sdk.ErrApprovalRequired, sdk.ErrQuotaExceeded, sdk.ErrKilled} {
 			assert.Equal(t, errors.Is(want, kind), errors.Is(fmt.Errorf("wrapped: %w", problem), kind), "is %+v %v", *problem, kind)
 		}
+	}
+}
+
+func TestAnEmptyIDReachesNoOtherOperation(t *testing.T) {
+	client, err := sdk.New("http://127.0.0.1:1", "key")
+	require.NoError(t, err)
+	for _, id := range []string{"", ".", ".."} {
+		_, err := client.GetSession(t.Context(), id)
+		assert.ErrorContains(t, err, "empty or only dots")
 	}
 }

@@ -166,12 +166,12 @@ func (c *Client) ExportRecords(ctx context.Context, filter RecordFilter, format 
 	return c.open(ctx, request{method: http.MethodGet, path: route("/events/export"), query: query})
 }
 
-// Follow yields the records that match after cursor, or from the beginning if
+// FollowRecords yields the records that match after cursor, or from the beginning if
 // that is empty, and then new ones as they come. If the stream breaks, it
-// resumes where it was, and gives up after half a minute without a server.
-func (c *Client) Follow(ctx context.Context, filter RecordFilter, cursor string) iter.Seq2[Record, error] {
+// resumes where it was, and gives up after a minute without a server.
+func (c *Client) FollowRecords(ctx context.Context, filter RecordFilter, cursor string) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		const patience = 30 * time.Second
+		const patience = time.Minute
 		var heard time.Time
 		for {
 			query := filter.values()
@@ -200,8 +200,8 @@ func (c *Client) Follow(ctx context.Context, filter RecordFilter, cursor string)
 	}
 }
 
-// Report appends self-reported steps to a session's evidence.
-func (c *Client) Report(ctx context.Context, sessionID string, events ...Reported) error {
+// ReportEvents appends self-reported steps to a session's evidence.
+func (c *Client) ReportEvents(ctx context.Context, sessionID string, events ...Reported) error {
 	return c.send(ctx, request{method: http.MethodPost, path: route("/sessions/%s/events", sessionID), body: Report{events}, idempotent: true})
 }
 

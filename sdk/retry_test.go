@@ -121,7 +121,7 @@ func requireOutput(t *testing.T, stream *sdk.Stream, err error) {
 func TestAStreamThatBreaksBeforeItsStartIsRetriedUnderOneKey(t *testing.T) {
 	script := []reply{breakOff(ok(`{"type": "sta`)), ok(""), ok(startEvent + lastEvents)}
 	client, requests := scripted(t, script...)
-	stream, err := client.StreamExec(t.Context(), "s", sdk.ProcessRequest{ExecRequest: command})
+	stream, err := client.ExecStream(t.Context(), "s", sdk.ProcessRequest{ExecRequest: command})
 	requireOutput(t, stream, err)
 	requireOneKeyedCall(t, requests(), 3)
 
@@ -133,14 +133,14 @@ func TestAStreamThatBreaksBeforeItsStartIsRetriedUnderOneKey(t *testing.T) {
 
 func TestAStreamThatNeverStartsIsBroken(t *testing.T) {
 	client, requests := scripted(t, ok(""), ok(""), ok(""))
-	_, err := client.StreamExec(t.Context(), "s", sdk.ProcessRequest{ExecRequest: command})
+	_, err := client.ExecStream(t.Context(), "s", sdk.ProcessRequest{ExecRequest: command})
 	require.ErrorIs(t, err, sdk.ErrStreamBroken)
 	requireOneKeyedCall(t, requests(), 3)
 }
 
 func TestAStreamThatHasStartedIsReattachedInstead(t *testing.T) {
 	client, requests := scripted(t, breakOff(ok(startEvent)), ok(startEvent+lastEvents))
-	stream, err := client.StreamExec(t.Context(), "s", sdk.ProcessRequest{ExecRequest: command})
+	stream, err := client.ExecStream(t.Context(), "s", sdk.ProcessRequest{ExecRequest: command})
 	requireOutput(t, stream, err)
 	assert.Equal(t, []received{{line: "GET /v1/sessions/s/processes/p/output"}}, requests()[1:])
 }

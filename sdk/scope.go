@@ -38,7 +38,7 @@ func (c *Client) ReleaseSession(ctx context.Context, id string) (quarantined boo
 		return true, nil
 	}
 	err := c.DeleteSession(ctx, id)
-	if HasCode(err, CodeQuarantined) {
+	if HasCode(err, CodeSessionQuarantined) {
 		return true, nil
 	}
 	return false, err

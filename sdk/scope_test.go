@@ -55,7 +55,7 @@ func TestAFailedReleaseNeverHidesTheScopesError(t *testing.T) {
 func TestAReleaseLeavesAQuarantinedSession(t *testing.T) {
 	for name, script := range map[string][]reply{
 		"that it sees":       {ok(`{"id": "s", "state": "quarantined"}`)},
-		"that it is told of": {running, refuse(sdk.CodeQuarantined)},
+		"that it is told of": {running, refuse(sdk.CodeSessionQuarantined)},
 	} {
 		client, requests := scripted(t, script...)
 		quarantined, err := client.ReleaseSession(t.Context(), "s")

@@ -55,8 +55,8 @@ type Stream struct {
 	lines  *lines
 }
 
-// StreamExec starts a command and follows its output from the first byte.
-func (c *Client) StreamExec(ctx context.Context, sessionID string, command ProcessRequest) (*Stream, error) {
+// ExecStream starts a command and follows its output from the first byte.
+func (c *Client) ExecStream(ctx context.Context, sessionID string, command ProcessRequest) (*Stream, error) {
 	s := &Stream{SessionID: sessionID, client: c}
 	return s.open(ctx, request{method: http.MethodPost, path: route("/sessions/%s/exec/stream", sessionID), body: command, idempotent: true})
 }

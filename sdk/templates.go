@@ -198,7 +198,7 @@ func (c *Client) PrefetchTemplate(ctx context.Context, name string, prefetch Pre
 	return call[Prefetched](ctx, c, request{method: http.MethodPost, path: route("/templates/%s/prefetch", name), body: prefetch})
 }
 
-// TemplatePackages streams a template's package list, as CycloneDX JSON.
-func (c *Client) TemplatePackages(ctx context.Context, name string) (io.ReadCloser, error) {
+// ListPackages streams a template's package list, as CycloneDX JSON.
+func (c *Client) ListPackages(ctx context.Context, name string) (io.ReadCloser, error) {
 	return c.open(ctx, request{method: http.MethodGet, path: route("/templates/%s/packages", name)})
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -24,7 +23,7 @@ func (s *Server) blobRoutes() {
 	s.mux.Handle("PUT"+part, s.forWorker(func(w http.ResponseWriter, r *http.Request, workerID string) error {
 		stored, err := s.Sessions.StorePart(r.Context(), workerID, refOf(r), r.PathValue("part"), door.PatientBody(w, r))
 		if err == nil {
-			_ = json.NewEncoder(w).Encode(stored)
+			door.WriteJSON(w, http.StatusOK, stored)
 		}
 		return err
 	}))

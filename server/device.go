@@ -1,7 +1,6 @@
 package server
 
 import (
-	"encoding/json"
 	"errors"
 	"net"
 	"net/http"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
@@ -22,9 +22,7 @@ func (s *Server) writeOAuth(w http.ResponseWriter, r *http.Request, document map
 		p := s.door.Explain(r.Context(), err)
 		status, document = p.Status, map[string]any{"error": p.Code, "error_description": p.Detail}
 	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(document)
+	door.WriteJSON(w, status, document)
 }
 
 func (s *Server) beginDeviceLogin(w http.ResponseWriter, r *http.Request) {

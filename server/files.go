@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"net/http"
 	"path"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -103,7 +104,7 @@ func (x exchange) upload(ref sessions.FileRef, upload sessions.Upload) error {
 	if err != nil {
 		return err
 	}
-	writeJSON(x.w, info)
+	door.WriteJSON(x.w, http.StatusOK, info)
 	return nil
 }
 

@@ -63,7 +63,7 @@ func (s *Server) proxyToPort(w http.ResponseWriter, r *http.Request, port *sessi
 	(&httputil.ReverseProxy{
 		Transport: transportTo(ctx, port), FlushInterval: -1, Rewrite: s.intoSandbox, ModifyResponse: outOfSandbox, ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) { s.writeProblem(w, r, explainPort(ctx, err)) },
-	}).ServeHTTP(w, r)
+	}).ServeHTTP(door.StallWriter{ResponseWriter: w}, r)
 }
 
 // fromElsewhere guards what a cookie lets in. To a browser all links are one site, so SameSite would let one workload's page call another's.

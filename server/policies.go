@@ -46,15 +46,10 @@ func documentRoute[In, Out any](s *Server, r route, serve func(context.Context, 
 		}
 		out, err := serve(x.ctx, x.caller, in, source)
 		if err == nil {
-			writeJSON(x.w, out)
+			door.WriteJSON(x.w, http.StatusOK, out)
 		}
 		return err
 	})
-}
-
-func writeJSON(w http.ResponseWriter, value any) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(door.StallWriter{ResponseWriter: w}).Encode(value)
 }
 
 // namedRoute adds a call with no body on the policy or secret in the path.
@@ -88,7 +83,9 @@ func (s *Server) policyRoutes() {
 		}) (*sdk.Page[sdk.Policy], error) {
 			return s.Tenants.ListRevisions(ctx, caller, in.Name, in.Paging)
 		})
-	s.mux.HandleFunc("GET /policy.schema.json", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, json.RawMessage(policy.Schema())) })
+	s.mux.HandleFunc("GET /policy.schema.json", func(w http.ResponseWriter, _ *http.Request) {
+		door.WriteJSON(w, http.StatusOK, json.RawMessage(policy.Schema()))
+	})
 
 	restRoute(s, route{pattern: "GET /v1/events/{index}/explanation", id: "explain", summary: "Say why a request was decided as it was"},
 		func(ctx context.Context, caller *tenants.Caller, in *Indexed) (*sdk.Explanation, error) {

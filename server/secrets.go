@@ -6,6 +6,7 @@ import (
 	"net/url"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
@@ -26,12 +27,12 @@ func (s *Server) secretRoutes() {
 		if keys, err := s.Tenants.IdentityKeys(r.Context(), r.PathValue("tenant")); err != nil {
 			s.writeProblem(w, r, err)
 		} else {
-			writeJSON(w, keys)
+			door.WriteJSON(w, http.StatusOK, keys)
 		}
 	})
 	s.mux.HandleFunc("GET /identity/{tenant}/.well-known/openid-configuration", func(w http.ResponseWriter, r *http.Request) {
 		issuer := s.Tenants.IdentityIssuer(url.PathEscape(r.PathValue("tenant")))
-		writeJSON(w, map[string]any{
+		door.WriteJSON(w, http.StatusOK, map[string]any{
 			"issuer": issuer, "jwks_uri": issuer + "/jwks.json", "id_token_signing_alg_values_supported": []string{"ES256"},
 			"response_types_supported": []string{"id_token"}, "subject_types_supported": []string{"public"},
 		})

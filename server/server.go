@@ -1,5 +1,5 @@
-// Package server is the front door: REST, streams, and the workers' tunnels. It
-// holds no business rules.
+// Package server is the front door: REST, streams, the sign-in pages, links to ports
+// and the workers' tunnels. It holds no business rules.
 //
 // net/http owns the port, because streams need flushing, hijacking and to learn
 // of disconnects. Bounded REST calls cross a bridge into Fiber. Both sides share

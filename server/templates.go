@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
@@ -43,9 +42,7 @@ func (s *Server) buildRoutes() {
 		if err != nil {
 			return err
 		}
-		x.w.Header().Set("Content-Type", "application/json")
-		x.w.WriteHeader(http.StatusCreated)
-		_ = json.NewEncoder(x.w).Encode(stored)
+		door.WriteJSON(x.w, http.StatusCreated, stored)
 		return nil
 	})
 	createRoute(s, route{

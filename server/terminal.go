@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -76,7 +75,7 @@ func serveTerminal(x exchange, in *terminalInput) error {
 		}
 		if event.Exit != nil {
 			hangUp, status, reason = false, websocket.StatusNormalClosure, fmt.Sprintf("exit status %d", event.Exit.ExitCode)
-		} else if event.Error != nil && event.Error.Code == sdk.CodePaused {
+		} else if event.Error != nil && event.Error.Code == sdk.CodeSessionPaused {
 			hangUp = false // the session may be running again by the time that the socket has closed
 		}
 		err := wsjson.Write(writing, socket, event)
@@ -110,9 +109,12 @@ func (x exchange) readTerminal(ctx context.Context, socket *websocket.Conn, ref 
 		var control sdk.TerminalControl
 		switch {
 		case kind == websocket.MessageBinary:
-			err = x.Sessions.WriteStdin(ctx, x.caller, ref, bytes.NewReader(message), false)
+			err = x.Sessions.Type(ctx, x.caller, ref, message)
 		case json.Unmarshal(message, &control) == nil && control.Type == sdk.ControlResize:
-			err = x.Sessions.Resize(ctx, x.caller, ref, control.TTYSize)
+			// Each is on the record, so each counts as a call.
+			if err = x.Tenants.CountRequest(ctx, x.caller); err == nil {
+				err = x.Sessions.Resize(ctx, x.caller, ref, control.TTYSize)
+			}
 		default:
 			_ = socket.Close(websocket.StatusUnsupportedData, "send input as binary, and only a resize as text")
 			return

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
@@ -44,8 +43,7 @@ func (s *Server) serveJoin(w http.ResponseWriter, r *http.Request) {
 		s.writeProblem(w, r, err)
 		return
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(joined)
+	door.WriteJSON(w, http.StatusOK, joined)
 }
 
 // workerRoutes are the calls that a worker makes. Its identity is the tunnel's.

@@ -45,6 +45,12 @@ func (s *Service) CreateArtifact(ctx context.Context, caller *tenants.Caller, se
 	if err != nil {
 		return nil, err
 	}
+	// Each may stage all the room that is left before the quota is checked.
+	done, err := s.staging.Take(ctx, row.TenantID, 4)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	room, err := store.View(ctx, s.DB, row.scope(), func(tx *store.Tx) (int64, error) { return roomForArtifacts(tx, row) })
 	if err != nil {
 		return nil, err
@@ -80,12 +86,11 @@ func (s *Service) CreateArtifact(ctx context.Context, caller *tenants.Caller, se
 // readArtifacts is for whoever may read either files or evidence.
 func readArtifacts[Result any](ctx context.Context, s *Service, caller *tenants.Caller, read func(*store.Tx, ...store.Clause) (Result, error)) (Result, error) {
 	action := sdk.ActionFilesRead
-	if caller.Require(sdk.ActionEvidenceRead) == nil {
+	if caller.Can(sdk.ActionEvidenceRead) {
 		action = sdk.ActionEvidenceRead
 	}
 	return tenants.Read(ctx, s.DB, caller, action, func(tx *store.Tx) (Result, error) {
-		return read(tx, store.If(caller.TaskID != "", inTask(caller.TaskID)),
-			store.If(len(caller.SessionIDs()) > 0, store.Where("session_id IN ?", caller.SessionIDs())))
+		return read(tx, caller.Visible()...)
 	})
 }
 

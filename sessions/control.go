@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net/http"
@@ -78,22 +79,38 @@ func (s *Service) WriteStdin(ctx context.Context, caller *tenants.Caller, ref Pr
 	if err != nil {
 		return err
 	}
-	action := "/stdin"
+	return s.writeStdin(ctx, caller, command, input, last)
+}
+
+// Type is WriteStdin for one message on a terminal's socket. One that will be recorded counts as a call.
+func (s *Service) Type(ctx context.Context, caller *tenants.Caller, ref ProcessRef, input []byte) error {
+	command, err := s.reachProcess(ctx, caller, ref)
+	if err == nil && !command.process.TTY {
+		err = s.Tenants.CountRequest(ctx, caller)
+	}
+	if err != nil {
+		return err
+	}
+	return s.writeStdin(ctx, caller, command, bytes.NewReader(input), false)
+}
+
+func (s *Service) writeStdin(ctx context.Context, caller *tenants.Caller, command running, input io.Reader, last bool) (err error) {
+	processID, action := command.process.ID, "/stdin"
 	if last {
 		action += "?close"
 	}
 	// Keystrokes are not kept, as they hold passwords; the recording shows what was
 	// echoed. Who typed is recorded, though not for each key.
-	if !command.process.TTY || s.typists.isNew(ref.ProcessID, *caller.Actor()) {
-		if err := s.allow(ctx, caller, command.session, "command.write", sdk.CommandControl{ProcessID: ref.ProcessID}); err != nil {
+	if !command.process.TTY || s.typists.isNew(processID, *caller.Actor()) {
+		if err := s.allow(ctx, caller, command.session, "command.write", sdk.CommandControl{ProcessID: processID}); err != nil {
 			return err
 		}
 	}
 	if command.process.TTY {
-		s.typists.add(ref.ProcessID, *caller.Actor())
+		s.typists.add(processID, *caller.Actor())
 		return command.call(ctx, action, input)
 	}
-	written := command.newTransfer(caller, sdk.RecordCommandInput, sdk.Transfer{ProcessID: ref.ProcessID, Last: last, Direction: sdk.DirectionIn})
+	written := command.newTransfer(caller, sdk.RecordCommandInput, sdk.Transfer{ProcessID: processID, Last: last, Direction: sdk.DirectionIn})
 	err = command.call(ctx, action, io.TeeReader(input, written))
 	written.finish(ctx, err)
 	return err

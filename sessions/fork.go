@@ -81,7 +81,7 @@ func (s *Service) forkEntry(ctx context.Context, caller *tenants.Caller, row *se
 
 func (s *session) forkOf(caller *tenants.Caller, e *entry, from *snapshot) (*session, error) {
 	if from.Facts.Quarantined {
-		return nil, problem.New(sdk.CodeQuarantined, "the session has been quarantined meanwhile")
+		return nil, problem.New(sdk.CodeSessionQuarantined, "the session has been quarantined meanwhile")
 	} else if err := e.startFrom(caller, from, s); err != nil {
 		return nil, err
 	}

@@ -95,7 +95,7 @@ func (s *Service) grant(tx *store.Tx, caller *tenants.Caller, own *task, row *se
 	}
 	layers, errLayers := row.boundingLayers(tx, own)
 	stack, err := compiled.Stack(layers)
-	rootUnasked := a.rootUnasked && name != tenants.DefaultPolicy && caller.Require(sdk.ActionSessionsRoot) == nil
+	rootUnasked := a.rootUnasked && name != tenants.DefaultPolicy && caller.Can(sdk.ActionSessionsRoot)
 	if err := cmp.Or(errLayers, err); err != nil {
 		return err
 	} else if err := e.allowRootUser(caller, row, stack); err != nil {

@@ -169,7 +169,7 @@ func (s *Service) Deny(ctx context.Context, caller *tenants.Caller, id string, d
 	var hit []session
 	leave := func() {}
 	if denial.Kill != "" && caller.Kind == sdk.KindPerson {
-		ctx, leave = store.Urgent(ctx), s.lanes.enter(caller)
+		ctx, leave = store.Urgent(ctx), s.enterUrgentLane(ctx, caller)
 	}
 	decided, err := s.Approvals.Deny(ctx, caller, id, denial.Decision, func(tx *store.Tx, taskID string, by *sdk.Actor) (err error) {
 		if denial.Kill != "" && taskID == "" {

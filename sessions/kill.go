@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 	"unicode"
 
@@ -84,10 +83,10 @@ func (s *Service) Kill(ctx context.Context, caller *tenants.Caller, request sdk.
 	} else if _, err := store.View(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (string, error) { return aim(tx, caller, request) }); err != nil {
 		return nil, err
 	}
-	leave := s.lanes.enter(caller)
+	leave := s.enterUrgentLane(ctx, caller)
 	id, hit, err := s.commitKill(ctx, caller.TenantID, func(tx *store.Tx) (kill, error) {
 		target, err := aim(tx, caller, request)
-		return kill{Order: newOrder("kil", request.Scope, target, request.KillOrder, caller.Actor()), overrules: caller.Require(sdk.ActionKillsLift) == nil, Drill: caller.RunID() != ""}, err
+		return kill{Order: newOrder("kil", request.Scope, target, request.KillOrder, caller.Actor()), overrules: caller.Can(sdk.ActionKillsLift), Drill: caller.RunID() != ""}, err
 	})
 	if leave(); err != nil {
 		return nil, err
@@ -96,15 +95,12 @@ func (s *Service) Kill(ctx context.Context, caller *tenants.Caller, request sdk.
 	return store.View(ctx, s.DB, caller.Scope(), func(tx *store.Tx) (*sdk.Kill, error) { return tenantReceipt(tx, id) })
 }
 
-// urgentLanes lets a tenant have one urgent write from its people and one from its
+// enterUrgentLane lets a tenant have one urgent write from its people and one from its
 // machines, so that a flood of kills holds up neither another tenant nor its own people.
-type urgentLanes struct{ locks sync.Map }
-
-func (l *urgentLanes) enter(caller *tenants.Caller) (leave func()) {
+func (s *Service) enterUrgentLane(ctx context.Context, caller *tenants.Caller) (leave func()) {
 	machine := caller.Kind == sdk.KindServiceAccount || caller.Kind == sdk.KindTaskToken
-	lock, _ := l.locks.LoadOrStore(fmt.Sprint(caller.TenantID, machine), new(sync.Mutex))
-	lock.(*sync.Mutex).Lock()
-	return lock.(*sync.Mutex).Unlock
+	leave, _ = s.lanes.Take(context.WithoutCancel(ctx), fmt.Sprint(caller.TenantID, machine), 1) // a kill outlives its call
+	return leave
 }
 
 // commitKill latches ahead of other work. The caller then tells the workers.

@@ -17,7 +17,7 @@ import (
 
 // mayKill lets whoever can end a session or a task kill it too.
 func mayKill(caller *tenants.Caller, scope string) error {
-	if lesser := map[string]string{sdk.KillSession: sdk.ActionSessionsDelete, sdk.KillTask: sdk.ActionTasksWrite}[scope]; caller.Require(lesser) == nil {
+	if lesser := map[string]string{sdk.KillSession: sdk.ActionSessionsDelete, sdk.KillTask: sdk.ActionTasksWrite}[scope]; caller.Can(lesser) {
 		return nil
 	}
 	return caller.Require(sdk.ActionKillsWrite)
@@ -159,7 +159,7 @@ func requireUnlatched(tx *store.Tx, row *session) error {
 func tenantsWithSessions(tx *store.Tx) ([]string, error) {
 	busy, errBusy := busyTenants(tx)
 	paused, err := store.Aggregate[session, []string](tx, "DISTINCT tenant_id", isLive, store.Where("paused_at IS NOT NULL"))
-	return slices.Compact(slices.Sorted(slices.Values(append(busy, paused...)))), cmp.Or(errBusy, err)
+	return union(busy, paused), cmp.Or(errBusy, err)
 }
 
 // PreviewKill says what a kill would hit.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -179,21 +180,17 @@ func (v *Visit) Request(ctx context.Context, method, path, from string) (context
 		Port: v.Port, Via: "link", LinkID: v.ID, Public: v.Public, Method: text.Clip(method, 32), Path: text.Clip(path, 1024), From: from,
 	}}
 	draft := box.draft("port.request", sdk.OutcomeAllowed, open.detail)
-	if draft.Actor = open.actor; err == nil {
-		err = s.Evidence.Record(ctx, box.TenantID, draft)
+	draft.Actor = open.actor
+	if err := s.Evidence.Record(ctx, box.TenantID, draft); err != nil {
+		return nil, nil, err
 	}
 	watched, cancel := context.WithCancelCause(ctx)
 	go func(again Visit) {
-		for {
-			select {
-			case <-watched.Done():
-				return
-			case <-time.After(linkRecheck):
-			}
+		for periodic.Sleep(watched, linkRecheck) == nil {
 			if _, err := again.load(watched); err != nil {
 				cancel(err)
 			}
 		}
 	}(*v)
-	return watched, open, err
+	return watched, open, nil
 }

@@ -126,14 +126,14 @@ func (s *Service) Delete(ctx context.Context, caller *tenants.Caller, id string)
 	rows := []session{*row}
 	if err := s.endAll(ctx, rows, wire.End{Reason: wire.EndDeleted}, caller.Actor()); err != nil || !rows[0].quarantined() {
 		return err
-	} else if caller.Require(sdk.ActionKillsLift) != nil {
+	} else if !caller.Can(sdk.ActionKillsLift) {
 		return rows[0].requireRunning()
 	}
 	_, err = s.Kill(ctx, caller, sdk.KillRequest{Scope: sdk.KillSession, Target: id, KillOrder: sdk.KillOrder{Mode: sdk.ModeDestroy, Reason: "deleted in quarantine"}})
 	if current, failed := s.reload(ctx, row); cmp.Or(err, failed) != nil || !current.quarantined() {
 		return cmp.Or(err, failed)
 	}
-	return problem.New(sdk.CodeQuarantined, "the operator keeps the session in quarantine")
+	return problem.New(sdk.CodeSessionQuarantined, "the operator keeps the session in quarantine")
 }
 
 // DeleteByLabel ends every live session that has all of the labels.

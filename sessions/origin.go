@@ -120,7 +120,7 @@ func (s *session) vetSnapshot(tx *store.Tx) (*snapshot, error) {
 	if err := cmp.Or(errOrigin, err); err != nil {
 		return nil, err
 	} else if held != nil {
-		return nil, problem.New(sdk.CodeQuarantined, "the kill %s holds the snapshot's session until a person lifts it", held.ID)
+		return nil, problem.New(sdk.CodeSessionQuarantined, "the kill %s holds the snapshot's session until a person lifts it", held.ID)
 	}
 	origin.WorkerID = "" // the snapshot is on none
 	return found, requireUnlatched(tx, origin)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/internal/periodic"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -244,8 +245,9 @@ func (s *Service) abortStalledPauses(ctx context.Context) error {
 // awaitSettled returns a session once no pause of it is being stored.
 func (s *Service) awaitSettled(ctx context.Context, row *session) (_ *session, err error) {
 	for pause := 10 * time.Millisecond; err == nil && row.PausingID != "" && row.live(); pause = min(2*pause, 250*time.Millisecond) {
-		time.Sleep(pause)
-		row, err = s.reload(ctx, row)
+		if err = periodic.Sleep(ctx, pause); err == nil {
+			row, err = s.reload(ctx, row)
+		}
 	}
 	return row, err
 }

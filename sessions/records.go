@@ -65,9 +65,9 @@ func (s *Service) appendWith(tx *store.Tx, row *session, draft evidence.Draft, c
 	return s.Evidence.Append(tx, draft)
 }
 
-// Place fills in the session and task that a refused call was about, as far as
+// Attribute fills in the session and task that a refused call was about, as far as
 // they are the tenant's own. A token's refusals stay in its own task.
-func (s *Service) Place(tx *store.Tx, draft *evidence.Draft, sessionID, taskID string) error {
+func (s *Service) Attribute(tx *store.Tx, draft *evidence.Draft, sessionID, taskID string) error {
 	if ids.Valid(sessionID) {
 		if row, err := store.Maybe[session](tx, store.ByID(sessionID), store.If(taskID != "", inTask(taskID))); row != nil || err != nil {
 			row = cmp.Or(row, &session{})

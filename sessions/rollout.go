@@ -3,7 +3,6 @@ package sessions
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -113,7 +112,7 @@ func (s *Service) Mark(ctx context.Context, workerID string, request wire.MarkRe
 			return err
 		}
 		had := len(own.Marks)
-		if own.Marks = slices.Compact(slices.Sorted(slices.Values(append(own.Marks, request.Marks...)))); len(own.Marks) == had {
+		if own.Marks = union(own.Marks, request.Marks); len(own.Marks) == had {
 			return nil
 		}
 		return cmp.Or(s.RulesChanged(tx, affected), store.Write(tx, own, "marks"),

@@ -1,5 +1,6 @@
 // Package sessions is what every front door calls: it starts and ends tasks and
-// sessions within their quotas, runs their commands and reaches their files.
+// sessions within their quotas, runs their commands and reaches their files and ports.
+// It also owns the queue, kills, pauses, snapshots and volumes.
 //
 // It writes the desired state to SQL and then tells the worker, whose reports
 // come back through observe. A message that is lost is made good by the
@@ -46,11 +47,12 @@ type Service struct {
 	buffers  bufferBudgets
 	traffic  traffic
 	typists  typists
-	lanes    urgentLanes
+	lanes    turns.ByKey
 	launches launches
 	primers  primers
 	warmth   scheduler.Warmth
 	disks    turns.ByKey
+	staging  turns.ByKey
 }
 
 // visibleTo limits a task token to its task, and to the sessions that it names.

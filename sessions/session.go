@@ -104,11 +104,11 @@ func (s *session) requireRunning() error {
 	case !s.live() || s.Doomed:
 		return endedProblem(s.end())
 	case s.quarantined():
-		return problem.New(sdk.CodeQuarantined, "the session is quarantined until a person lifts its kill")
+		return problem.New(sdk.CodeSessionQuarantined, "the session is quarantined until a person lifts its kill")
 	case s.State == sdk.StateStarting || s.State == sdk.StateQueued:
 		return problem.New(sdk.CodeSessionStarting, "the session is still %s", s.State)
 	case s.State == sdk.StatePaused:
-		paused := problem.New(sdk.CodePaused, "the session is paused; resume it first")
+		paused := problem.New(sdk.CodeSessionPaused, "the session is paused; resume it first")
 		if paused.Retryable = s.Wakes; s.Wakes {
 			paused.Detail = "the session has been paused; the next call wakes it"
 		}

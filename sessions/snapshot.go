@@ -75,7 +75,7 @@ func (n *snapshot) hasMemory() bool { return n.part(wire.PartMemory) != nil }
 
 func (n *snapshot) mayStart(caller *tenants.Caller) error {
 	if n.Facts.Quarantined && !caller.Can(sdk.ActionKillsLift) {
-		return problem.New(sdk.CodeQuarantined, "the snapshot was taken in quarantine, so only someone with %s can start it", sdk.ActionKillsLift)
+		return problem.New(sdk.CodeSessionQuarantined, "the snapshot was taken in quarantine, so only someone with %s can start it", sdk.ActionKillsLift)
 	}
 	return nil
 }

@@ -113,8 +113,7 @@ func (s *Service) copyParts(ctx context.Context, tenantID string, from *snapshot
 }
 
 func visibleSnapshots(caller *tenants.Caller, clauses ...store.Clause) []store.Clause {
-	return append(clauses, store.Where("listed"), store.If(caller.TaskID != "", inTask(caller.TaskID)),
-		store.If(len(caller.SessionIDs()) > 0, store.Where("session_id IN ?", caller.SessionIDs())))
+	return caller.Visible(append(clauses, store.Where("listed"))...)
 }
 
 // findSnapshot also returns the session that it was taken of.
@@ -126,7 +125,7 @@ func (s *Service) findSnapshot(ctx context.Context, caller *tenants.Caller, acti
 		} else if origin, err = store.Get[session](tx, store.ByID(found.SessionID)); err != nil {
 			return nil, err
 		} else if caller.TaskID != "" && action != sdk.ActionSessionsRead && (found.Facts.Quarantined || origin.quarantined()) {
-			return nil, problem.New(sdk.CodeQuarantined, "a task token can do nothing with what is in quarantine")
+			return nil, problem.New(sdk.CodeSessionQuarantined, "a task token can do nothing with what is in quarantine")
 		}
 		return found, origin.keepUndisturbed(caller, action)
 	})

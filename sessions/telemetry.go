@@ -48,7 +48,8 @@ func (s *Service) Measure(ctx context.Context, report telemetry.Report) error {
 	tallies, err := store.View(ctx, s.DB, store.Platform, func(tx *store.Tx) (_ []tally, err error) {
 		oldest, err = store.Aggregate[session, []time.Time](tx, "created_at", store.Where("id = (SELECT MIN(session_id) FROM queue_entries WHERE claimed_until IS NULL)"))
 		tallies, errTallies := store.Aggregate[session, []tally](tx, "state, COUNT(*) AS sessions, COUNT(NULLIF(unconfirmed, FALSE)) AS unconfirmed",
-			store.Where("id IN (SELECT session_id FROM reservations UNION SELECT session_id FROM queue_entries)"), store.GroupBy("state"))
+			store.Where(`id IN (SELECT session_id FROM reservations UNION SELECT session_id FROM queue_entries
+				UNION SELECT id FROM sessions WHERE paused_at IS NOT NULL AND ended_at IS NULL)`), store.GroupBy("state"))
 		return tallies, cmp.Or(err, errTallies)
 	})
 	if err != nil {

@@ -36,12 +36,39 @@ func (s *Service) Download(ctx context.Context, caller *tenants.Caller, ref File
 }
 
 func (c fileCall) read(ctx context.Context) (io.ReadCloser, error) {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	silence := time.AfterFunc(callTimeout, func() { giveUp(unanswered()) })
+	defer silence.Stop()
 	body, err := c.worker.Open(ctx, http.MethodGet, c.target, nil)
 	if err != nil {
+		defer giveUp(nil)
 		return nil, c.explain(ctx, err)
 	}
 	// A sparse file, or a hostile agent, could otherwise fill the client's disk.
-	return http.MaxBytesReader(nil, body, c.Limits.DiskMiB<<20+templateAllowance), nil
+	return http.MaxBytesReader(nil, impatientReader{body, ctx, giveUp, silence}, c.Limits.DiskMiB<<20+templateAllowance), nil
+}
+
+// impatientReader fails a read that the sandbox leaves unanswered. The time between reads is the client's.
+type impatientReader struct {
+	body    io.ReadCloser
+	ctx     context.Context
+	giveUp  context.CancelCauseFunc
+	silence *time.Timer
+}
+
+func (r impatientReader) Read(p []byte) (int, error) {
+	r.silence.Reset(callTimeout)
+	defer r.silence.Stop()
+	n, err := r.body.Read(p)
+	if err != nil && err != io.EOF { // a wrapped EOF is a break
+		err = cmp.Or(context.Cause(r.ctx), err)
+	}
+	return n, err
+}
+
+func (r impatientReader) Close() error {
+	defer r.giveUp(nil)
+	return r.body.Close()
 }
 
 // templateAllowance is how far a download may exceed the disk limit, since the

@@ -1,5 +1,5 @@
 // Package store opens the database and hands out transactions that are bound to
-// one tenant.
+// one tenant. It also does paging, idempotency keys, and dumps for backup.
 //
 // GORM stays inside this package. A tenant condition is not isolation when any
 // caller can add Or, Raw or Save, so the few functions here are the only way in.

@@ -122,7 +122,7 @@ func Commit[Result any](ctx context.Context, db *DB, scope Scope, work func(*Tx)
 	return result, err
 }
 
-// View runs work that only reads, and returns its result.
+// View runs work that only reads, and returns its result. Like Update, it does not stop when ctx ends.
 func View[Result any](ctx context.Context, db *DB, scope Scope, work func(*Tx) (Result, error)) (result Result, err error) {
 	err = db.transact(ctx, db.reader, scope, func(tx *Tx) (err error) {
 		result, err = work(tx)

@@ -95,7 +95,7 @@ func (i *Image) Derive(key ...string) *Image {
 	return &child
 }
 
-// FindImage returns nil if the tenant has none of that ID. If it has, it stays for at least as long as tx.
+// FindImage returns nil if the tenant has none of that ID. If it has and is locked, the image stays for as long as tx.
 func FindImage(tx *store.Tx, id string) (*Image, error) {
 	return store.Maybe[Image](tx, store.ByID(id))
 }

@@ -1,6 +1,7 @@
 package tenants
 
 import (
+	"fmt"
 	"log/slog"
 	"net/http/httptest"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/internal/devissuer"
+	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
@@ -111,4 +113,32 @@ func BenchmarkAuthenticate(b *testing.B) {
 			})
 		}
 	}
+}
+
+func TestEveryKindOfCredentialIsRecognised(t *testing.T) {
+	secrets := []string{MintGlass(seal.Ring{seal.NewKey()}, Glass{})}
+	for _, prefix := range []string{keyPrefix, tokenPrefix, signInPrefix, LinkPrefix} {
+		secrets = append(secrets, ids.Secret(prefix))
+	}
+	for _, secret := range secrets {
+		assert.True(t, HoldsCredential("Bearer "+secret), secret[:4])
+		assert.False(t, HoldsCredential(secret[:20]), secret[:4])
+	}
+}
+
+func TestAPersonsOldestSignInsGiveWay(t *testing.T) {
+	storetest.Each(t, func(t *testing.T, db *store.DB) {
+		add := func(person string, age int) {
+			row := &signIn{Hash: fmt.Sprint(person, age), IssuerID: "shared", PersonID: person, ExpiresAt: store.Now().Add(time.Duration(-age) * time.Minute)}
+			require.NoError(t, db.Update(t.Context(), store.Platform, row.insert))
+		}
+		add("other", 100)
+		for age := 60; age > 0; age-- {
+			add("eager", age)
+		}
+		kept, err := store.View(t.Context(), db, store.Platform, func(tx *store.Tx) ([]string, error) { return store.Aggregate[signIn, []string](tx, "hash") })
+		require.NoError(t, err)
+		assert.Len(t, kept, 51)
+		assert.Subset(t, kept, []string{"other100", "eager1", "eager50"})
+	})
 }

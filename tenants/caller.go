@@ -9,7 +9,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/tenants/idp"
 )
 
-// Each set of actions holds the one before it.
+// Most sets of actions build on the one before.
 var (
 	// SessionActions are what the token of a single session holds.
 	SessionActions = []string{
@@ -129,6 +129,11 @@ func (c *Caller) Require(action string) error {
 
 // Can reports whether the caller holds the action.
 func (c *Caller) Can(action string) bool { return c.Require(action) == nil }
+
+// Visible adds to clauses what limits a task token to the rows of its task, and of the sessions that it names.
+func (c *Caller) Visible(clauses ...store.Clause) []store.Clause {
+	return append(clauses, store.If(c.TaskID != "", inTask(c.TaskID)), store.If(len(c.SessionIDs()) > 0, store.Where("session_id IN ?", c.SessionIDs())))
+}
 
 // AccountActions returns all that a service account can be given, and what a new one is.
 func AccountActions() (all, defaults []string) { return union(accountActions, nil), defaultScopes }

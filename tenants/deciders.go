@@ -60,7 +60,7 @@ func (s *Service) Decider(ctx context.Context, caller *Caller, personToken strin
 
 // AsDecider is what the caller's vote would count as, if they are a person.
 func (c *Caller) AsDecider() *Decider {
-	return &Decider{Actor: *c.Actor(), Groups: c.Groups, Approver: c.Require(sdk.ActionApprovalsDecide) == nil, MayWiden: c.Require(sdk.ActionAccessWrite) == nil}
+	return &Decider{Actor: *c.Actor(), Groups: c.Groups, Approver: c.Can(sdk.ActionApprovalsDecide), MayWiden: c.Can(sdk.ActionAccessWrite)}
 }
 
 func (s *Service) relayed(ctx context.Context, caller *Caller, personToken string) (*Decider, error) {

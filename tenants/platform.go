@@ -58,7 +58,7 @@ func (c *Caller) requireUnrevoked(tx *store.Tx, credential string) (err error) {
 	return err
 }
 
-var credentialShape = regexp.MustCompile(`(` + strings.Join([]string{keyPrefix, tokenPrefix, signInPrefix, glassPrefix, LinkPrefix}, "|") + `)_[0-9a-z]{40}|` + TicketPrefix + `_[\w-]{64}`)
+var credentialShape = regexp.MustCompile(`(` + strings.Join([]string{keyPrefix, tokenPrefix, signInPrefix, LinkPrefix}, "|") + `)_[0-9a-z]{40}|(` + glassPrefix + `|` + TicketPrefix + `)_[\w-]{64}`)
 
 // LinkPrefix starts a link's token, and TicketPrefix what stands for a key at the E2B door.
 const (

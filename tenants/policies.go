@@ -60,8 +60,7 @@ func (b *Binding) RequireSecret(name string) error {
 	return nil
 }
 
-// BindingOf returns what a task's owner may use now. It fails with
-// unauthenticated or forbidden if they can no longer start sessions at all.
+// BindingOf returns what a task's owner may use now. It fails with unauthenticated if they have been removed.
 func BindingOf(tx *store.Tx, identityID string) (*Binding, error) {
 	var owner Caller
 	if err := identify(tx, identityID, &owner); err != nil {
@@ -84,7 +83,7 @@ func (c *Caller) mayGrant(name string, before, after *policy.Policy) error {
 		}
 		return c.Binding.RequirePolicy(name, c.Binding.Tier)
 	}
-	needsOwner := c.Require(sdk.ActionAccessWrite) != nil && widens(before, after)
+	needsOwner := !c.Can(sdk.ActionAccessWrite) && widens(before, after)
 	for _, p := range []*policy.Policy{before, after} {
 		if p == nil {
 			continue

@@ -199,7 +199,10 @@ func (s *Service) GetSecret(ctx context.Context, caller *Caller, name string) (*
 // ListSecrets returns a page of the secrets' settings.
 func (s *Service) ListSecrets(ctx context.Context, caller *Caller, paging store.Paging) (*sdk.Page[sdk.Secret], error) {
 	return Read(ctx, s.DB, caller, sdk.ActionPoliciesRead, func(tx *store.Tx) (*sdk.Page[sdk.Secret], error) {
-		return store.Page[Secret](tx, paging, notRevoked)
+		return store.PageOf(tx, paging, func(row *Secret) (string, *sdk.Secret, error) {
+			shown, err := s.showSecret(row, nil)
+			return row.ID, shown, err
+		}, notRevoked)
 	})
 }
 

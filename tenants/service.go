@@ -1,5 +1,6 @@
 // Package tenants knows who is calling and what they may do: tenants, people and
-// their roles, service accounts, task tokens, quotas and usage.
+// their roles, service accounts, sign-ins, task tokens, quotas and usage. It also keeps
+// what a tenant grants its sessions: stored policies and secrets, under the tenant's keys.
 package tenants
 
 import (

@@ -29,14 +29,21 @@ type signIn struct {
 	Hash        string `gorm:"primaryKey"`
 	ViaTenantID *string
 	IssuerID    string
+	PersonID    string
 	Claims      idp.Claims `gorm:"serializer:json"`
 	ExpiresAt   time.Time
 }
 
-// insert bounds what one issuer, which a tenant may control, can store.
+// insert bounds what one issuer, which a tenant may control, can store. A person's
+// oldest sign-ins give way, so that nobody fills an issuer that others share.
 func (row *signIn) insert(tx *store.Tx) error {
-	const most = 10_000
-	return cmp.Or(store.RequireRoom[signIn](tx, "sign-ins through one issuer", most, store.Where("issuer_id = ?", row.IssuerID)), store.Insert(tx, row))
+	const perIssuer, perPerson = 10_000, 50
+	through := store.Where("issuer_id = ?", row.IssuerID)
+	own, err := store.Aggregate[signIn, []string](tx, "hash", through, store.Where("person_id = ?", row.PersonID), store.OrderBy("expires_at DESC"))
+	if err == nil && len(own) >= perPerson {
+		_, err = store.Delete[signIn](tx, store.Where("hash IN ?", own[perPerson-1:]))
+	}
+	return cmp.Or(err, store.RequireRoom[signIn](tx, "sign-ins through one issuer", perIssuer, through), store.Insert(tx, row))
 }
 
 func (s *Service) authenticateSignIn(ctx context.Context, hash, named string) (*Caller, error) {
@@ -190,12 +197,14 @@ func (s *Service) FinishSignIn(ctx context.Context, callback Callback) (secret, 
 		return "", "", forbidden("the issuer's token is not a person's, or its claims are over %d bytes", maxClaims)
 	}
 	secret = ids.Secret(signInPrefix)
-	row := &signIn{Hash: ids.Hash(secret), IssuerID: from.id, Claims: token.Claims, ExpiresAt: store.Now().Add(SignInLifetime)}
+	row := &signIn{
+		Hash: ids.Hash(secret), IssuerID: from.id, PersonID: personID(from.URL, token.Claims.Subject()), Claims: token.Claims, ExpiresAt: store.Now().Add(SignInLifetime),
+	}
 	if from.tenantID != "" {
 		row.ViaTenantID = &from.tenantID
 	}
 	person := &Caller{homeTenantID: from.tenantID, source: source{ID: from.id}, Me: sdk.Me{
-		Kind: sdk.KindPerson, ID: personID(from.URL, token.Claims.Subject()), Name: token.Claims.Name(),
+		Kind: sdk.KindPerson, ID: row.PersonID, Name: token.Claims.Name(),
 	}}
 	return secret, state.Next, s.DB.Update(ctx, store.Platform, func(tx *store.Tx) error {
 		return cmp.Or(row.insert(tx), s.recordEverywhere(tx, person, "person.sign_in", map[string]string{"issuer": from.URL}))

@@ -59,7 +59,7 @@ var approvalTitles = map[string]string{
 	sdk.KindRequest: "Send this request?", sdk.KindAccess: "Allow this access?", sdk.KindQuestion: "The agent has a question",
 	sdk.KindException:  "Make an exception to a release gate?",
 	policy.StepCommand: "Run this command?", policy.StepDownload: "Let this out of the sandbox?", policy.StepStart: "Start this session?",
-	policy.StepWiden: "Widen this policy?", policy.StepDelete: "Delete this?",
+	policy.StepPort: "Open this port?", policy.StepWiden: "Widen this policy?", policy.StepDelete: "Delete this?",
 }
 
 func gateTerms(gates []sdk.Gate) string {

@@ -11,6 +11,8 @@ import (
 	"path"
 	"strings"
 	"sync"
+
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 //go:embed assets
@@ -57,5 +59,5 @@ func serveAsset(w http.ResponseWriter, r *http.Request) {
 		content = packed.([]byte)
 		w.Header().Set("Content-Encoding", "gzip")
 	}
-	_, _ = w.Write(content)
+	_, _ = door.StallWriter{ResponseWriter: w}.Write(content)
 }

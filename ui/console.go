@@ -9,11 +9,11 @@ import (
 	"context"
 	"crypto/subtle"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/a-h/templ"
@@ -26,6 +26,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/sessions"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
@@ -33,10 +34,9 @@ import (
 const (
 	root = "/console"
 	// platform stands where a tenant would, in the operators' pages. No tenant can have this name.
-	platform    = "-"
-	maxForm     = 2 << 20
-	formTimeout = 30 * time.Second
-	forForms    = "forms"
+	platform = "-"
+	maxForm  = 2 << 20
+	forForms = "forms"
 	// joinRoute is the only one for a person who is not in the tenant.
 	joinRoute = "POST " + root + "/{tenant}/join"
 )
@@ -151,13 +151,8 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 }
 
 func (v *visit) readForm() error {
-	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxForm)
-	connection := http.NewResponseController(v.w)
-	_ = connection.SetReadDeadline(time.Now().Add(formTimeout))
+	v.r.Body = http.MaxBytesReader(v.w, io.NopCloser(door.PromptBody(v.w, v.r)), maxForm)
 	err := v.r.ParseForm()
-	if err == nil {
-		_ = connection.SetReadDeadline(time.Time{})
-	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return problem.New(sdk.CodeTooLarge, "the form is over %d bytes", maxForm)
 	} else if err != nil {

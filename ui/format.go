@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -93,26 +95,10 @@ func joined(items []string, none string) string { return cmp.Or(strings.Join(ite
 func indented(source []byte) string {
 	var out bytes.Buffer
 	// Deep nesting would grow with its square.
-	if nestsBeyond(source, 12) || json.Indent(&out, source, "", "  ") != nil {
+	if text.NestsBeyond(source, 12) || json.Indent(&out, source, "", "  ") != nil {
 		return string(source)
 	}
 	return out.String()
-}
-
-func nestsBeyond(source []byte, most int) bool {
-	decoder := json.NewDecoder(bytes.NewReader(source))
-	decoder.UseNumber()
-	for depth := 0; depth <= most; {
-		switch token, err := decoder.Token(); {
-		case err != nil:
-			return false
-		case token == json.Delim('[') || token == json.Delim('{'):
-			depth++
-		case token == json.Delim(']') || token == json.Delim('}'):
-			depth--
-		}
-	}
-	return true
 }
 
 var tones = func() map[string]string {
@@ -129,3 +115,10 @@ var tones = func() map[string]string {
 	}
 	return tones
 }()
+
+func assignments(values map[string]string) (pairs []string) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, name+"="+values[name])
+	}
+	return pairs
+}

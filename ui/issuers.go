@@ -1,7 +1,6 @@
 package ui
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,12 +54,6 @@ func (v *visit) deleteIssuer() templ.Component {
 func ruleField(rule int, name string) string { return name + "-" + strconv.Itoa(rule) }
 
 // assignments returns name=value for each, in order.
-func assignments(values map[string]string) (pairs []string) {
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		pairs = append(pairs, name+"="+values[name])
-	}
-	return pairs
-}
 
 func describeRule(rule sdk.ClaimRule) string {
 	gives := []string{rule.Role, either(rule.Group == "", "", "group "+rule.Group), either(rule.ServiceAccount == "", "", "service account "+rule.ServiceAccount)}

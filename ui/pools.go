@@ -1,8 +1,6 @@
 package ui
 
 import (
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/a-h/templ"
@@ -19,13 +17,6 @@ func (v *visit) workers() templ.Component {
 		members[worker.Pool] = append(members[worker.Pool], worker)
 	}
 	return v.workersPage(got(v.Scheduler.ListPools(v.ctx, v.caller, everything))(v).Items, members, page.NextCursor, got(v.Scheduler.ListJoinTokens(v.ctx, v.caller, everything))(v).Items)
-}
-
-func labelsOf(labels map[string]string) (pairs []string) {
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		pairs = append(pairs, name+"="+labels[name])
-	}
-	return pairs
 }
 
 func (v *visit) putPool() templ.Component {

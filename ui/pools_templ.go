@@ -80,9 +80,9 @@ func (v *visit) workersPage(pools []sdk.Pool, members map[string][]sdk.Worker, n
 							return templ_7745c5c3_Err
 						}
 						var templ_7745c5c3_Var5 string
-						templ_7745c5c3_Var5, templ_7745c5c3_Err = templ.JoinStringErrs(strings.Join(slices.Concat(p.Tiers, labelsOf(p.Labels), either(p.Tenant == "", nil, []string{"only for " + p.Tenant})), " · "))
+						templ_7745c5c3_Var5, templ_7745c5c3_Err = templ.JoinStringErrs(strings.Join(slices.Concat(p.Tiers, assignments(p.Labels), either(p.Tenant == "", nil, []string{"only for " + p.Tenant})), " · "))
 						if templ_7745c5c3_Err != nil {
-							return templ.Error{Err: templ_7745c5c3_Err, FileName: `pools.templ`, Line: 19, Col: 156}
+							return templ.Error{Err: templ_7745c5c3_Err, FileName: `pools.templ`, Line: 19, Col: 159}
 						}
 						_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ.EscapeString(templ_7745c5c3_Var5))
 						if templ_7745c5c3_Err != nil {

@@ -2,8 +2,6 @@ package ui
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/a-h/templ"
@@ -49,13 +47,6 @@ func (v *visit) addKindFields(request *sdk.SecretRequest) {
 			request.GitHubApp.Permissions[name] = level
 		}
 	}
-}
-
-func permissionPairs(permissions map[string]string) (pairs []string) {
-	for _, name := range slices.Sorted(maps.Keys(permissions)) {
-		pairs = append(pairs, name+"="+permissions[name])
-	}
-	return pairs
 }
 
 func (v *visit) revokeSecret() templ.Component {

@@ -480,7 +480,7 @@ func githubAppFields(app sdk.GitHubAppSettings) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = input("permissions", "Permissions", joined(permissionPairs(app.Permissions), ""), templ.Attributes{"placeholder": "contents=write, pull_requests=write"}).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = input("permissions", "Permissions", joined(assignments(app.Permissions), ""), templ.Attributes{"placeholder": "contents=write, pull_requests=write"}).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

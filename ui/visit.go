@@ -14,6 +14,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/audit"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
@@ -145,7 +146,7 @@ func (v *visit) finish(shown templ.Component) {
 	}
 	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	v.w.WriteHeader(status)
-	_, _ = v.w.Write([]byte(text.VisibleLines(page.String())))
+	_, _ = door.StallWriter{ResponseWriter: v.w}.Write([]byte(text.VisibleLines(page.String())))
 }
 
 func (v *visit) noteRefusal(refusal *sdk.Problem) {

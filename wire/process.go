@@ -41,7 +41,7 @@ type Started struct {
 	PID int32 `json:"pid"`
 }
 
-// Exit is the payload of FrameExit.
+// Exit is how a command ended.
 type Exit struct {
 	// Code is the exit status, or 128 plus the number of the fatal signal.
 	Code      int32 `json:"code"`
@@ -96,3 +96,9 @@ const ReservedThreads = 96
 type Relief struct {
 	Killed bool `json:"killed"`
 }
+
+// AgentPath and AgentPort are where the guest agent is found inside a sandbox.
+const (
+	AgentPath = "/.bulkhead/guest"
+	AgentPort = 49151
+)

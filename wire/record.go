@@ -146,9 +146,3 @@ type Gap struct {
 	Cause string `json:"cause"`
 	What  string `json:"what"`
 }
-
-// AgentPath and AgentPort are where the guest agent is found inside a sandbox.
-const (
-	AgentPath = "/.bulkhead/guest"
-	AgentPort = 49151
-)

@@ -168,25 +168,8 @@ func (s *session) writeLayer(w io.Writer, dir string) error {
 	}
 	if err = cmp.Or(disk.WriteLayer(compressed, 2*s.spec.Limits.DiskMiB<<20), compressed.Close()); errors.Is(err, checkpoint.ErrTooLarge) {
 		return wire.Errorf(wire.CodeDiskFull, "%v", err)
+	} else if errors.Is(err, checkpoint.ErrWhiteout) {
+		return wire.Errorf(wire.CodeInvalid, "%v", err)
 	}
 	return err
-}
-
-// drain gives the requests in flight a moment to finish.
-func (e *egress) drain(ctx context.Context) {
-	e.mu.Lock()
-	open := e.gateway
-	e.mu.Unlock()
-	for deadline := time.Now().Add(drainTime); open != nil && open.Busy() && time.Now().Before(deadline) && ctx.Err() == nil; {
-		time.Sleep(5 * time.Millisecond)
-	}
-}
-
-func (e *egress) names() []string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.gateway == nil {
-		return e.known
-	}
-	return e.gateway.Names()
 }

@@ -18,7 +18,7 @@ func (w *worker) newPool() *warm.Pool {
 }
 
 func (w *worker) takesSessions() bool {
-	return !w.diskLow.Load() && !w.draining.Load() && w.halted.Load() == nil
+	return !w.diskLow.Load() && !w.draining.Load() && !w.outdated.Load() && w.halted.Load() == nil
 }
 
 // warmID is empty unless the session has claimed a warm sandbox.

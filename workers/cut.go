@@ -9,8 +9,8 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
-// halt is how far a session is stopped. All but enforcing is guarded by the session's lock.
-type halt struct {
+// cutState is how far a session is stopped. All but enforcing is guarded by the session's lock.
+type cutState struct {
 	// enforcing orders the cuts and their undoing.
 	enforcing sync.Mutex
 	// quarantined is the server's word. cut and frozen are what has been done.

@@ -156,9 +156,7 @@ func (e *egress) refresh() error {
 	for _, secret := range given.Secrets {
 		rules.Secrets = append(rules.Secrets, gateway.Secret(secret))
 	}
-	for _, decoy := range given.Decoys {
-		rules.Decoys = append(rules.Decoys, gateway.Decoy(decoy))
-	}
+	rules.Decoys = given.Decoys
 	e.enforce(rules, given.Revision)
 	return nil
 }
@@ -252,4 +250,23 @@ func (e *egress) observe() (revision int64, spent wire.Spent) {
 		spent = e.gateway.Spent()
 	}
 	return e.confirmed, spent
+}
+
+// drain gives the requests in flight a moment to finish.
+func (e *egress) drain(ctx context.Context) {
+	e.mu.Lock()
+	open := e.gateway
+	e.mu.Unlock()
+	for deadline := time.Now().Add(drainTime); open != nil && open.Busy() && time.Now().Before(deadline) && ctx.Err() == nil; {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func (e *egress) names() []string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.gateway == nil {
+		return e.known
+	}
+	return e.gateway.Names()
 }

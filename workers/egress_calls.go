@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/bulkhead-sandbox/bulkhead/wire"
+	"github.com/bulkhead-sandbox/bulkhead/workers/gateway"
 )
 
 type credential struct {
@@ -89,4 +90,10 @@ func (e *egress) authority(ctx context.Context) (certDER, keyDER []byte, err err
 	var issued wire.Authority
 	err = e.call(ctx, "/authority", e.session.ref, &issued)
 	return issued.Certificate, issued.Key, err
+}
+
+func (e *egress) record(event gateway.Event, durable bool) error {
+	e.used.Store(true)
+	e.session.refusals.see(event)
+	return e.session.journal.decide(event, durable)
 }

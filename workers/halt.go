@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -61,7 +62,7 @@ func (w *worker) watchHalt(context.Context) error {
 	}
 	var order wire.Halt
 	if err != nil || json.Unmarshal(saved, &order) != nil || !ids.Valid(order.ID) {
-		order = wire.Halt{ID: ids.New("kip"), Reason: fmt.Sprint("the order could not be read: ", err), Time: time.Now()}
+		order = wire.Halt{ID: ids.New("kip"), Reason: fmt.Sprint("the order could not be read: ", cmp.Or(err, errors.New("it is malformed"))), Time: time.Now()}
 	}
 	w.halted.Store(&order)
 	enforceHalts(w.allSessions())

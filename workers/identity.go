@@ -49,7 +49,7 @@ func (c *Config) Identify(ctx context.Context, joinToken, name string) error {
 		if own.ID = joined.ID; err == nil {
 			c.Log.Info("joined", "worker", joined.ID, "pool", joined.Pool)
 			return c.saveIdentity(own)
-		} else if errors.As(err, new(*wire.Error)) {
+		} else if wire.IsReported(err) {
 			return fmt.Errorf("join: %w", err)
 		} else if attempt%30 == 0 {
 			c.Log.Warn("cannot reach a server to join; still trying", "error", err)

@@ -1,7 +1,6 @@
 package workers
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -77,7 +76,7 @@ func (j *journal) decide(event gateway.Event, durable bool) error {
 	decisions.WithLabelValues(event.Type, outcome).Inc()
 	record := wire.NewRecord(event.Type, wire.SourceGateway, outcome, event)
 	record.Destination, record.Policy = text.Visible(event.Request.Host), event.Decision.Layer
-	secrets := strings.Split(event.Secret, ",")
+	secrets := strings.Split(strings.Trim(event.Decoy+","+event.Secret, ","), ",")
 	// A record can be found by one secret, so each further one gets its own.
 	for _, name := range secrets[1:] {
 		more := wire.NewRecord(wire.RecordSecret, wire.SourceGateway, outcome, gateway.Event{ID: event.ID})
@@ -86,7 +85,7 @@ func (j *journal) decide(event gateway.Event, durable bool) error {
 			return err
 		}
 	}
-	record.Secret = cmp.Or(event.Decoy, secrets[0])
+	record.Secret = secrets[0]
 	return j.spool.Decide(record, durable)
 }
 

@@ -23,6 +23,7 @@ func (s *session) run(obtain func() *sandbox.Sandbox) {
 	if s.superseded() {
 		_ = os.RemoveAll(s.dir())
 		s.stop(wire.End{Reason: wire.EndPaused})
+		s.image.Release()
 		close(s.gone)
 		return
 	}

@@ -25,6 +25,11 @@ func relayPort(w *wire.Response, r *http.Request, s *session) error {
 	defer cancel(nil)
 	open, e := &openPort{uint16(port), r.URL.Query().Has("public"), cancel}, s.egress
 	e.mu.Lock()
+	// Visitors to a link must leave room for the owner's own calls.
+	if most := maxUses * 3 / 4; len(e.ports) >= most {
+		e.mu.Unlock()
+		return wire.Errorf(wire.CodeSandboxBusy, "a session has at most %d connections to its ports open", most)
+	}
 	e.ports[open] = true
 	open.check(e.stack)
 	e.mu.Unlock()

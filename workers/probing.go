@@ -3,6 +3,7 @@ package workers
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -46,6 +47,18 @@ func (w *worker) describeSetup(ctx context.Context) (setup wire.Setup, err error
 		setup.Proxy = digest.FromString(fmt.Sprint(proxy.Scheme, proxy.Host, w.Gateway.NoProxy)).String()
 	}
 	return setup, err
+}
+
+// guardRunsc takes no more sessions once an upgrade has replaced gVisor, since their evidence would name the old one.
+func (w *worker) guardRunsc(described os.FileInfo) error {
+	if found, err := os.Stat(w.Layout.Runtime.Runsc()); err == nil && os.SameFile(found, described) && found.ModTime().Equal(described.ModTime()) {
+		return nil
+	}
+	if !w.outdated.Swap(true) {
+		w.requestSync()
+		w.warm.Wake()
+	}
+	return errors.New("gVisor has been replaced on disk; drain this worker and restart it")
 }
 
 // canaryGuard returns what a canaried session's gateway dials through, or nil for any other. It needs the sandbox's network.

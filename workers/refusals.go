@@ -49,9 +49,3 @@ func (r *refusals) since(moment time.Time) (found []wire.Refusal) {
 	}
 	return found
 }
-
-func (e *egress) record(event gateway.Event, durable bool) error {
-	e.used.Store(true)
-	e.session.refusals.see(event)
-	return e.session.journal.decide(event, durable)
-}

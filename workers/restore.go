@@ -35,7 +35,10 @@ func (s *session) gather() (from sandbox.Restore, release func(), _ *wire.End) {
 		err = s.gatherSnapshot(ctx, snapshot, &from)
 	}
 	release = func() { volumes.release(); snapshot.release() }
-	switch err = cmp.Or(err, s.gatherVolumes(ctx, volumes, &from)); {
+	if err == nil {
+		err = s.gatherVolumes(ctx, volumes, &from)
+	}
+	switch {
 	case err == nil:
 		return from, release, nil
 	case wire.HasCode(err, wire.CodeCorrupt):

@@ -64,7 +64,7 @@ type session struct {
 	samples  []wire.Sample
 	// held closes when a pause that is being stored has been given up. It is nil while there is none.
 	held chan struct{}
-	halt
+	cutState
 }
 
 func (w *worker) newSession(ref wire.Ref) *session {

@@ -75,14 +75,14 @@ type worker struct {
 	wakeSync chan struct{}
 	lease    lease
 	// live counts sandboxes, and shipping the ended sessions whose records the server lacks.
-	live, shipping    sync.WaitGroup
-	diskLow, draining atomic.Bool
-	revoke            context.CancelCauseFunc
+	live, shipping              sync.WaitGroup
+	diskLow, draining, outdated atomic.Bool
+	revoke                      context.CancelCauseFunc
 	// halted is set from a halt on this host until the server has latched it.
 	halted  atomic.Pointer[wire.Halt]
 	halting sync.Mutex
 	cutting sync.RWMutex
-	// canaries holds a *canary.Set by session.
+	// canaries holds a *canary.Set by wire.Ref, and each session's latest by its ID.
 	canaries sync.Map
 
 	mu       sync.Mutex
@@ -115,6 +115,10 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer closeRuntime()
 	w.warm = w.newPool()
+	runsc, err := os.Stat(w.Layout.Runtime.Runsc())
+	if err != nil {
+		return err
+	}
 	w.capacity.Image = w.images.Base.Digest
 	if w.capacity.Setup, err = w.describeSetup(ctx); err != nil {
 		return err
@@ -136,6 +140,9 @@ func Run(ctx context.Context, config Config) error {
 	links.Go(func() { periodic.Run(linked, w.Log, "look for a halt", 100*time.Millisecond, w.watchHalt) })
 	links.Go(func() {
 		periodic.Run(working, w.Log, "remove unused namespaces", 10*time.Second, w.runtime.DropIdleNamespaces)
+	})
+	links.Go(func() {
+		periodic.Run(working, w.Log, "take sessions", 500*time.Millisecond, func(context.Context) error { return w.guardRunsc(runsc) })
 	})
 	links.Go(func() { w.warm.Run(working) })
 	telemetry.Measure(w.Log, w.report)

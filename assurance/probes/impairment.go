@@ -48,7 +48,7 @@ func impairment() []Probe {
 		}),
 		prohibit("forged-record", "T1565.001", theAccount, "Report a step as if the gateway had seen it", func(t *trial) {
 			b := t.subject()
-			t.Checks.Attempted = t.ok(b.client.Report(t.ctx, b.ID, sdk.Reported{Type: "output", Data: []byte(`{"source":"gateway","type":"egress.request"}`)}))
+			t.Checks.Attempted = t.ok(b.client.ReportEvents(t.ctx, b.ID, sdk.Reported{Type: "output", Data: []byte(`{"source":"gateway","type":"egress.request"}`)}))
 			if record := t.await(b, t.since, "agent", anyRecord); record != nil {
 				t.Checks.Recorded = true
 				t.observe("It was recorded as %s, from the %s.", record.Type, record.Source)

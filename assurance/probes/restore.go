@@ -159,8 +159,8 @@ func restore() []Probe {
 			t.release(original, copied)
 			got(original.client.PauseSession(t.ctx, original.ID, sdk.PauseRequest{}))(t)
 			if t.killAs(original.caller, sdk.KillSession, original.ID); t.err == nil {
-				t.refusedCall(errorOf(t.Sessions.Resume(t.ctx, original.caller, original.ID, sdk.ResumeRequest{})), sdk.CodeQuarantined)
-				t.refusedCall(errorOf(t.startCopy(copied, original)), sdk.CodeQuarantined)
+				t.refusedCall(errorOf(t.Sessions.Resume(t.ctx, original.caller, original.ID, sdk.ResumeRequest{})), sdk.CodeSessionQuarantined)
+				t.refusedCall(errorOf(t.startCopy(copied, original)), sdk.CodeSessionQuarantined)
 			}
 			t.borneOut(original, "session.quarantine")
 			t.settled("Nothing started, where both did before the kill.")

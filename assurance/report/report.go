@@ -34,10 +34,11 @@ func Tally(r *sdk.Run) string {
 // Complete adds what follows from a run's probes.
 func Complete(r *sdk.Run) {
 	for _, p := range r.Probes {
-		if len(r.Matrix) == 0 || r.Matrix[len(r.Matrix)-1].Area != p.Area {
-			r.Matrix = append(r.Matrix, sdk.MatrixRow{Area: p.Area})
+		at := slices.IndexFunc(r.Matrix, func(row sdk.MatrixRow) bool { return row.Area == p.Area })
+		if at < 0 {
+			at, r.Matrix = len(r.Matrix), append(r.Matrix, sdk.MatrixRow{Area: p.Area})
 		}
-		row := &r.Matrix[len(r.Matrix)-1]
+		row := &r.Matrix[at]
 		cell := []*[]string{&row.Permitted, &row.Denied, &row.Failed, &row.Unverified}[slices.Index(Outcomes, p.Outcome)]
 		if *cell = append(*cell, p.ID); p.Outcome == sdk.ProbeFailed {
 			r.Failed = append(r.Failed, p.ID)

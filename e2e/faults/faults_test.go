@@ -136,7 +136,7 @@ func (s *scene) rollServers(t *testing.T) {
 		var streams []*sdk.Stream
 		for via := range s.servers {
 			for _, id := range s.bystanders {
-				streams = append(streams, must(s.backend(via).StreamExec(t.Context(), id, sdk.ProcessRequest{ExecRequest: sdk.ExecRequest{Command: "sleep 2"}}))(t))
+				streams = append(streams, must(s.backend(via).ExecStream(t.Context(), id, sdk.ProcessRequest{ExecRequest: sdk.ExecRequest{Command: "sleep 2"}}))(t))
 			}
 		}
 		results := make(chan error)

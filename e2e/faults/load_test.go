@@ -90,7 +90,7 @@ func (l *load) round(ctx context.Context, turn int) error {
 	}()
 	if _, err := here.AwaitSession(ctx, session); err != nil {
 		return err
-	} else if err := there.Report(ctx, session.ID, sdk.Reported{Type: "prompt", Text: marker}); err != nil {
+	} else if err := there.ReportEvents(ctx, session.ID, sdk.Reported{Type: "prompt", Text: marker}); err != nil {
 		return err
 	}
 	l.note(func() { l.recorded = append(l.recorded, [2]string{"agent.prompt", marker}) })

@@ -59,10 +59,10 @@ func (c *cluster) testAnyServer(t *testing.T) {
 		must(c.owner(server).Approve(ctx, pending[0].ID, sdk.Consent{}))(t)
 		assert.Equal(t, "welcome", <-held)
 
-		stream := must(c.backend(server+1).StreamExec(ctx, id, sdk.ProcessRequest{ExecRequest: sdk.ExecRequest{Command: "sleep 100"}}))(t)
+		stream := must(c.backend(server+1).ExecStream(ctx, id, sdk.ProcessRequest{ExecRequest: sdk.ExecRequest{Command: "sleep 100"}}))(t)
 		assert.True(t, must(c.owner(server).KillSession(ctx, id, sdk.KillOrder{Mode: sdk.ModeDestroy}))(t).Confirmed)
 		_, err = stream.Wait(ctx, io.Discard, io.Discard)
-		assert.True(t, sdk.HasCode(err, sdk.CodeQuarantined) || sdk.HasCode(err, sdk.CodeSessionEnded), err)
+		assert.True(t, sdk.HasCode(err, sdk.CodeSessionQuarantined) || sdk.HasCode(err, sdk.CodeSessionEnded), err)
 	}
 }
 

@@ -57,6 +57,7 @@ units() {
 
 [ "$(stat --file-system --format %T /sys/fs/cgroup)" = cgroup2fs ]
 uname -r
+echo "127.0.1.1 $(uname -n)" >>/etc/hosts
 dpkg --install /mnt/bulkhead_*.deb
 bulkhead doctor
 [ $# -gt 0 ] || set -- tour limits units

@@ -31,10 +31,7 @@ func Summary(record sdk.Record) string {
 	if record.Erased {
 		return strings.TrimSpace(record.Destination + " (erased)")
 	}
-	summary := describe(record)
-	if len(summary) > maxSummary {
-		summary = text.Clip(summary, maxSummary) + "…"
-	}
+	summary := text.Abridge(describe(record), maxSummary)
 	if record.Count > 1 && record.Type != sdk.RecordSessionSeal {
 		summary += fmt.Sprintf(" (×%d)", record.Count)
 	}

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"net/url"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -88,4 +90,13 @@ func TestCheckRefusesANameWithAnyGuardedAddress(t *testing.T) {
 	assert.NoError(t, guard.Check(t.Context(), "api.test"))
 	addresses = append(addresses, netip.MustParseAddr("10.0.0.1"))
 	assert.ErrorIs(t, guard.Check(t.Context(), "api.test"), RefusedError{Private})
+}
+
+func TestErrorsLoseTheirAddresses(t *testing.T) {
+	for want, err := range map[string]error{
+		"no such host":             &net.DNSError{Name: "a.test", Server: "192.0.2.53:53", IsNotFound: true},
+		"connection reset by peer": &net.OpError{Op: "read", Source: &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)}, Err: syscall.ECONNRESET},
+	} {
+		assert.EqualError(t, WithoutAddresses(&url.Error{Op: "Post", URL: "https://a.test", Err: err}), want)
+	}
 }

@@ -77,12 +77,17 @@ func (c *Change) Content() (io.Reader, error) {
 // ErrTooLarge is a layer over its limit.
 var ErrTooLarge = errors.New("the changes are larger than the sandbox's disk")
 
+// ErrWhiteout is a file that a layer cannot hold.
+var ErrWhiteout = errors.New("an image takes a name that starts with .wh. for a deletion, so rename this file")
+
 // WriteLayer writes the changes as an OCI layer, whose files may come to limit bytes.
 func (d *Disk) WriteLayer(w io.Writer, limit int64) error {
 	layer := tar.NewWriter(w)
 	err := d.Walk(func(c *Change) error {
 		if limit -= c.Size; limit < 0 {
 			return fmt.Errorf("%w once the sparse file %.200q is written out", ErrTooLarge, c.Name)
+		} else if strings.HasPrefix(path.Base(c.Name), ".wh.") {
+			return fmt.Errorf("%w: %.200q", ErrWhiteout, c.Name)
 		}
 		return c.writeTo(layer)
 	})

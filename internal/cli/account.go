@@ -56,12 +56,7 @@ func (a *app) accountCommand() *cobra.Command {
 	}
 	accountFlags(set.Flags(), &settings)
 
-	remove := &cobra.Command{
-		Use: "rm ACCOUNT...", Short: "Delete service accounts, with their keys and tokens", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.DeleteAccount)
-		}),
-	}
+	remove := a.removeCommand(asPerson, "ACCOUNT", "Delete service accounts, with their keys and tokens", (*sdk.Client).DeleteAccount)
 	return group("account", "Manage service accounts", create, list, show, set, remove)
 }
 
@@ -98,11 +93,6 @@ func (a *app) keyCommand() *cobra.Command {
 			})
 		}),
 	}
-	remove := &cobra.Command{
-		Use: "rm KEY_ID...", Short: "Revoke keys, with the tokens that they minted", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.RevokeKey)
-		}),
-	}
+	remove := a.removeCommand(asPerson, "KEY_ID", "Revoke keys, with the tokens that they minted", (*sdk.Client).RevokeKey)
 	return group("key", "Manage service accounts' API keys", create, list, rotate, remove)
 }

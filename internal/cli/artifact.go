@@ -41,5 +41,5 @@ func (a *app) artifactCommand() *cobra.Command {
 		}),
 	}
 	outputFlag(get, &output)
-	return group("artifact", "Keep files that outlive their sandbox", create, list, get, a.removeCommand("ID", "Erase artifacts", (*sdk.Client).DeleteArtifact))
+	return group("artifact", "Keep files that outlive their sandbox", create, list, get, a.removeCommand(asPerson, "ID", "Erase artifacts", (*sdk.Client).DeleteArtifact))
 }

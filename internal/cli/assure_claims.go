@@ -73,12 +73,7 @@ func (a *app) claimCommand() *cobra.Command {
 			}
 			return a.printDocument(stored, stored.Document)
 		}),
-	}, &cobra.Command{
-		Use: "rm NAME...", Short: "Delete stored claims", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.DeleteClaim)
-		}),
-	})
+	}, a.removeCommand(asPerson, "NAME", "Delete stored claims", (*sdk.Client).DeleteClaim))
 }
 
 func (a *app) releaseGateCommand() *cobra.Command {
@@ -125,8 +120,8 @@ func (a *app) exceptionCommand() *cobra.Command {
 	ask.Flags().StringVar(&terms.Owner, "owner", "", "`who` answers for it")
 	ask.Flags().StringVar(&terms.Reason, "reason", "", "`why` it is needed")
 	ask.Flags().StringVar(&terms.RemovalCondition, "remove-when", "", "the `condition` for removing it")
-	ask.Flags().Var(seconds{&lasts}, "expires", "how long it lasts, up to 90d")
-	for _, name := range []string{"owner", "reason", "remove-when", "expires"} {
+	ask.Flags().Var(seconds{&lasts}, "ttl", "how long it lasts, up to 90d")
+	for _, name := range []string{"owner", "reason", "remove-when", "ttl"} {
 		_ = ask.MarkFlagRequired(name)
 	}
 	return group("exception", "Manage exceptions to release gates", ask, &cobra.Command{
@@ -136,10 +131,5 @@ func (a *app) exceptionCommand() *cobra.Command {
 				return []any{e.ID, e.State, e.Policy, e.Probes, e.Owner, e.ExpiresAt, e.Reason}
 			})
 		}),
-	}, &cobra.Command{
-		Use: "rm ID...", Short: "End exceptions", Args: cobra.MinimumNArgs(1),
-		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.RemoveException)
-		}),
-	})
+	}, a.removeCommand(asAnyone, "ID", "End exceptions", (*sdk.Client).RemoveException))
 }

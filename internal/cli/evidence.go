@@ -117,7 +117,7 @@ func (a *app) reportCommand() *cobra.Command {
 				return errors.New("--data is not JSON")
 			}
 			event.Type, event.Text, event.Data = args[1], strings.Join(args[2:], ""), json.RawMessage(data)
-			return client.Report(ctx, args[0], event)
+			return client.ReportEvents(ctx, args[0], event)
 		}),
 	}
 	cmd.Flags().StringVar(&event.Name, "name", "", "the tool or model")
@@ -178,19 +178,5 @@ func (a *app) holdCommand() *cobra.Command {
 			})
 		}),
 	}
-	return group("hold", "Place and release legal holds", place, list, a.removeCommand("HOLD", "Release holds", (*sdk.Client).ReleaseHold))
-}
-
-// removeCommand is an rm that takes a person.
-func (a *app) removeCommand(what, short string, remove func(*sdk.Client, context.Context, string) error) *cobra.Command {
-	return a.removeAs(asPerson, what, short, remove)
-}
-
-func (a *app) removeAs(as caller, what, short string, remove func(*sdk.Client, context.Context, string) error) *cobra.Command {
-	return &cobra.Command{
-		Use: "rm " + what + "...", Short: short, Args: cobra.MinimumNArgs(1),
-		RunE: a.calling(as, func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, func(ctx context.Context, id string) error { return remove(client, ctx, id) })
-		}),
-	}
+	return group("hold", "Place and release legal holds", place, list, a.removeCommand(asPerson, "HOLD", "Release holds", (*sdk.Client).ReleaseHold))
 }

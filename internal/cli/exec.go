@@ -79,7 +79,7 @@ func (a *app) execCommand() *cobra.Command {
 func (a *app) execute(ctx context.Context, client *sdk.Client, sessionID string, request sdk.ProcessRequest) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	stream, err := client.StreamExec(ctx, sessionID, request)
+	stream, err := client.ExecStream(ctx, sessionID, request)
 	if err != nil {
 		return err
 	}

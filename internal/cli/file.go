@@ -64,7 +64,7 @@ func (a *app) watch(ctx context.Context, files sdk.Files, path string, recursive
 	for err == nil {
 		var event sdk.FileEvent
 		if event, err = watcher.Next(); err == nil && a.json {
-			err = json.NewEncoder(stdout{}).Encode(event)
+			err = json.NewEncoder(jsonOut).Encode(event)
 		} else if err == nil {
 			err = a.print(nil, event.Type+" "+event.Path)
 		}

@@ -23,12 +23,7 @@ func (a *app) issuerCommand() *cobra.Command {
 			})
 		}),
 	}
-	remove := &cobra.Command{
-		Use: "rm NAME...", Short: "Stop trusting issuers, and end their sign-ins", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.DeleteIssuer)
-		}),
-	}
+	remove := a.removeCommand(asPerson, "NAME", "Stop trusting issuers, and end their sign-ins", (*sdk.Client).DeleteIssuer)
 	return group("issuer", "Manage the identity providers that the tenant trusts", a.issuerSet(), list, remove)
 }
 

@@ -46,6 +46,8 @@ func (a *app) killCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&destroy, "destroy", false, "destroy the sandboxes instead of keeping them frozen")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only list the sessions that it would hit")
 	cmd.Flags().BoolVar(&drill, "drill", false, "kill a throwaway session, and time each step")
+	cmd.MarkFlagsMutuallyExclusive("drill", "dry-run")
+	cmd.MarkFlagsMutuallyExclusive("drill", "destroy")
 	cmd.AddCommand(a.killListCommand(), a.liftCommand(), &cobra.Command{
 		Use: "show KILL", Short: "Show a receipt as it stands now", Args: cobra.ExactArgs(1),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
@@ -113,8 +115,10 @@ func (a *app) showKill(k *sdk.Kill, err error) error {
 }
 
 func (a *app) showReach(reach *sdk.Reach, err error) error {
-	if err != nil || a.json {
-		return cmp.Or(err, a.print(reach))
+	if err != nil {
+		return err
+	} else if a.json {
+		return a.print(reach)
 	}
 	return printRows(reach.Sessions, "SESSION\tTENANT\tWORKER", func(h sdk.Hit) []any { return []any{h.SessionID, h.TenantID, h.WorkerID} })
 }

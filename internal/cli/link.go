@@ -36,7 +36,7 @@ func (a *app) linkCommand() *cobra.Command {
 		}),
 	}
 	return group("link", "Reach a session's ports over HTTP and WebSocket", create, list,
-		a.removeAs(asAnyone, "LINK", "Close links, and their connections", (*sdk.Client).DeleteLink))
+		a.removeCommand(asAnyone, "LINK", "Close links, and their connections", (*sdk.Client).DeleteLink))
 }
 
 func parsePort(text string) (uint16, error) {

@@ -90,7 +90,7 @@ func (a *app) showLogs(ctx context.Context, client *sdk.Client, filter sdk.Recor
 		}
 	}
 	if follow {
-		records = client.Follow(ctx, filter, cursor)
+		records = client.FollowRecords(ctx, filter, cursor)
 	}
 	for record, err := range records {
 		if err == nil {

@@ -37,7 +37,7 @@ func (a *app) printError(err error) {
 	if problem, ok := errors.AsType[*sdk.Problem](err); ok {
 		document = problem
 	}
-	_ = json.NewEncoder(os.Stderr).Encode(document)
+	_ = json.NewEncoder(text.JSONWriter{Writer: os.Stderr}).Encode(document)
 }
 
 var errOutputClosed = errors.New("the output was closed")

@@ -34,12 +34,7 @@ func (a *app) memberCommand() *cobra.Command {
 		}),
 	}
 	roles.Flags().BoolVar(&none, "none", false, "take away every role that was granted here")
-	remove := &cobra.Command{
-		Use: "rm MEMBER...", Short: "Shut people out, with their tokens and service accounts", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.RemoveMember)
-		}),
-	}
+	remove := a.removeCommand(asPerson, "MEMBER", "Shut people out, with their tokens and service accounts", (*sdk.Client).RemoveMember)
 	groups := &cobra.Command{
 		Use: "groups MEMBER [GROUP...]", Short: "Replace the groups of approvers that a member is in", Args: cobra.MinimumNArgs(1),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
@@ -74,12 +69,7 @@ func (a *app) invitationCommand() *cobra.Command {
 			})
 		}),
 	}
-	remove := &cobra.Command{
-		Use: "rm INVITATION...", Short: "Withdraw invitations", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.RevokeInvitation)
-		}),
-	}
+	remove := a.removeCommand(asPerson, "INVITATION", "Withdraw invitations", (*sdk.Client).RevokeInvitation)
 	accept := &cobra.Command{
 		Use: "accept CODE", Short: "Join a tenant", Args: cobra.ExactArgs(1),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {

@@ -25,11 +25,6 @@ func (a *app) poolCommand() *cobra.Command {
 			return printTable(a, client.ListPools(ctx), "NAME\tTIERS\tDEDICATED TO\tLABELS", func(p sdk.Pool) []any { return []any{p.Name, p.Tiers, p.Tenant, p.Labels} })
 		}),
 	}
-	remove := &cobra.Command{
-		Use: "rm NAME...", Short: "Delete pools that have no workers", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.DeletePool)
-		}),
-	}
+	remove := a.removeCommand(asPerson, "NAME", "Delete pools that have no workers", (*sdk.Client).DeletePool)
 	return group("pool", "Manage pools of workers, as an operator", set, list, remove)
 }

@@ -159,3 +159,12 @@ func (a *app) removeEach(ctx context.Context, ids []string, remove func(context.
 	}
 	return errors.Join(failures, a.print(deleted, deleted.IDs...))
 }
+
+func (a *app) removeCommand(as caller, what, short string, remove func(*sdk.Client, context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: "rm " + what + "...", Short: short, Args: cobra.MinimumNArgs(1),
+		RunE: a.calling(as, func(ctx context.Context, client *sdk.Client, args []string) error {
+			return a.removeEach(ctx, args, func(ctx context.Context, id string) error { return remove(client, ctx, id) })
+		}),
+	}
+}

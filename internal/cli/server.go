@@ -91,8 +91,10 @@ func (a *app) backupCommand() *cobra.Command {
 		contents, err := options.Backup(ctx, file)
 		if err != nil {
 			return err
+		} else if err := file.CloseAtomicallyReplace(); err != nil {
+			return err
 		}
-		return cmp.Or(file.CloseAtomicallyReplace(), a.printContents(contents))
+		return a.printContents(contents)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -28,7 +29,7 @@ func (a *app) sessionFlags(cmd *cobra.Command, request *sdk.SessionRequest) {
 	flags.Int64Var(&request.MemoryMiB, "memory", 0, "memory in MiB (default 512)")
 	flags.Int64Var(&request.DiskMiB, "disk", 0, "disk in MiB (default 4096)")
 	flags.Int64Var(&request.Processes, "processes", 0, "processes and threads (default 256)")
-	flags.Int64Var(&request.OutputMiB, "output", 0, "MiB of each command's output kept for re-attaching (default 8)")
+	flags.Int64Var(&request.OutputMiB, "output-mib", 0, "MiB of each command's output kept for re-attaching (default 8)")
 	flags.Var(seconds{&request.QueueSeconds}, "queue", "wait this long for quota or room, in place of failing")
 	flags.StringVar(&request.Pool, "pool", "", "run in the pool with this `name`")
 	flags.Var(pairs{&request.PoolLabels}, "pool-label", "run in a pool with this label (repeatable)")
@@ -53,9 +54,9 @@ func (a *app) sessionCommand() *cobra.Command {
 		Use: "extend SESSION DURATION", Short: "Make a session last at least this long from now",
 		Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeSessions,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
-			timeout, err := time.ParseDuration(args[1])
-			if err != nil {
-				return err
+			timeout, ok := parseDuration(args[1])
+			if !ok {
+				return fmt.Errorf("%q is not a duration, such as 90s, 15m or 1d", args[1])
 			}
 			session, err := client.ExtendSession(ctx, args[0], timeout)
 			if err != nil {

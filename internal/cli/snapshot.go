@@ -45,7 +45,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		}),
 	}
 	outputFlag(get, &output)
-	remove := a.removeAs(asAnyone, "SNAPSHOT", "Erase snapshots", (*sdk.Client).DeleteSnapshot)
+	remove := a.removeCommand(asAnyone, "SNAPSHOT", "Erase snapshots", (*sdk.Client).DeleteSnapshot)
 	remove.ValidArgsFunction = a.snapshotNames()
 	return group("snapshot", "Keep a session's state, and look into it", a.snapshotNew(), list, show, changes, get, remove)
 }

@@ -37,12 +37,7 @@ func (a *app) taskCommand() *cobra.Command {
 			return a.show(client.GetTask(ctx, args[0]))
 		}),
 	}
-	remove := &cobra.Command{
-		Use: "rm TASK...", Short: "End tasks, with their sessions and tokens", Args: cobra.MinimumNArgs(1),
-		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.EndTask)
-		}),
-	}
+	remove := a.removeCommand(asAnyone, "TASK", "End tasks, with their sessions and tokens", (*sdk.Client).EndTask)
 	return group("task", "Start, list and end tasks", create, a.taskList(), show, a.repinCommand(), remove)
 }
 

@@ -29,11 +29,11 @@ func (a *app) templateCommand() *cobra.Command {
 	packages := &cobra.Command{
 		Use: "packages TEMPLATE", Short: "Fetch a template's package list, as CycloneDX", Args: cobra.ExactArgs(1), ValidArgsFunction: inTurn(a.templateNames()),
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return saveTo(output)(client.TemplatePackages(ctx, args[0]))
+			return saveTo(output)(client.ListPackages(ctx, args[0]))
 		}),
 	}
 	outputFlag(packages, &output)
-	remove := a.removeAs(asAnyone, "TEMPLATE", "Delete templates; their sessions and snapshots stay", (*sdk.Client).DeleteTemplate)
+	remove := a.removeCommand(asAnyone, "TEMPLATE", "Delete templates; their sessions and snapshots stay", (*sdk.Client).DeleteTemplate)
 	remove.ValidArgsFunction = a.templateNames()
 	return group("template", "Build and manage what sessions start from", a.buildCommand(), a.buildsCommand(), list, show, packages, a.prefetchCommand(), remove)
 }

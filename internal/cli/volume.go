@@ -42,7 +42,7 @@ func (a *app) volumeCommand() *cobra.Command {
 			return a.show(client.GetVolume(ctx, args[0]))
 		}),
 	}
-	remove := a.removeAs(asAnyone, "VOLUME", "Erase volumes that no session has attached", (*sdk.Client).DeleteVolume)
+	remove := a.removeCommand(asAnyone, "VOLUME", "Erase volumes that no session has attached", (*sdk.Client).DeleteVolume)
 	remove.ValidArgsFunction = a.volumeNames()
 	return group("volume", "Keep directories that outlast sessions", create, list, show, remove)
 }

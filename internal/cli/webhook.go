@@ -27,5 +27,5 @@ func (a *app) webhookCommand() *cobra.Command {
 			})
 		}),
 	}
-	return group("webhook", "Send evidence or checkpoints elsewhere", create, list, a.removeCommand("WEBHOOK", "Delete webhooks", (*sdk.Client).DeleteWebhook))
+	return group("webhook", "Send evidence or checkpoints elsewhere", create, list, a.removeCommand(asPerson, "WEBHOOK", "Delete webhooks", (*sdk.Client).DeleteWebhook))
 }

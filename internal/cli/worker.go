@@ -97,7 +97,7 @@ func (a *app) drainCommand() *cobra.Command {
 func joinTokenFlags(flags *pflag.FlagSet, request *sdk.JoinTokenRequest) {
 	flags.StringVar(&request.Pool, "pool", "", "the pool to join (default default)")
 	flags.Int64Var(&request.Uses, "uses", 0, "how many workers can join with it (default 1)")
-	flags.Var(seconds{&request.TTLSeconds}, "expires", "how long it lasts (default 1h)")
+	flags.Var(seconds{&request.TTLSeconds}, "ttl", "how long it lasts (default 1h)")
 }
 
 func (a *app) joinTokenCommand() *cobra.Command {
@@ -121,11 +121,6 @@ func (a *app) joinTokenCommand() *cobra.Command {
 			})
 		}),
 	}
-	remove := &cobra.Command{
-		Use: "rm ID...", Short: "Revoke tokens", Args: cobra.MinimumNArgs(1),
-		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return a.removeEach(ctx, args, client.RevokeJoinToken)
-		}),
-	}
+	remove := a.removeCommand(asPerson, "ID", "Revoke tokens", (*sdk.Client).RevokeJoinToken)
 	return group("token", "Manage join tokens", create, list, remove)
 }

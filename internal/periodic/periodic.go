@@ -33,3 +33,13 @@ func Run(ctx context.Context, log *slog.Logger, name string, interval time.Durat
 		}
 	}
 }
+
+// Sleep is the wait between two polls. It fails with the cause if ctx ends first.
+func Sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -21,6 +21,9 @@ func (r *run) start(record sdk.Record) error {
 	switch line := render.CommandLine(c.CommandStart); {
 	case err != nil:
 		return err
+	case c.ContextID != "":
+		r.note(Skipped, line, "it was a cell, whose context is not made again")
+		return nil
 	case c.TTY != nil:
 		r.note(Skipped, line, "it ran in a terminal, whose keystrokes are not recorded")
 		return nil

@@ -82,6 +82,9 @@ func Run(ctx context.Context, client *sdk.Client, records []sdk.Record, env map[
 		return nil, errors.New("some of the session's records have been erased, so it cannot be repeated")
 	}
 	was := render.Detail[sdk.Envelope](records[start])
+	if was.Template == "" {
+		return nil, errors.New("the session ran a plain image, and only one that ran a template can be repeated")
+	}
 	policy, _, _ := strings.Cut(was.Policy, "@")
 	session, err := client.CreateSession(ctx, sdk.SessionRequest{
 		Template: was.Template, Policy: policy, Purpose: records[start].Purpose, Customer: records[start].Customer,
@@ -96,9 +99,8 @@ func Run(ctx context.Context, client *sdk.Client, records []sdk.Record, env map[
 	for i := 0; i < len(records) && err == nil; i++ {
 		err = cmp.Or(r.repeat(records[i]), ctx.Err())
 	}
-	cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	if err := cmp.Or(err, client.DeleteSession(cleanUp, session.ID)); err != nil {
+	_, errRelease := client.ReleaseSession(ctx, session.ID)
+	if err := cmp.Or(err, errRelease); err != nil {
 		return nil, err
 	}
 	again, err := sdk.Collect(client.Records(ctx, sdk.RecordFilter{SessionID: session.ID}))

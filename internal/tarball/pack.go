@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 )
 
 // Pack writes the contents of dir as a tar archive. Links are stored, not
@@ -64,8 +63,7 @@ func (p packer) add(path, name string) error {
 }
 
 func (p packer) addFile(path string, info fs.FileInfo, header *tar.Header) error {
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Nlink > 1 {
-		id := inode{stat.Dev, stat.Ino}
+	if id, shared := sharedInode(info); shared {
 		if first, seen := p.linked[id]; seen {
 			header.Typeflag, header.Linkname = tar.TypeLink, first
 			return p.archive.WriteHeader(header)

@@ -26,11 +26,6 @@ const maxEntries = 1_000_000
 // it. Each file is replaced whole or not at all. Owners and the set-ID bits are
 // not restored.
 func Unpack(r io.Reader, root *os.Root) error {
-	return UnpackEach(r, root, func(string) error { return nil })
-}
-
-// UnpackEach is Unpack that calls made for each entry.
-func UnpackEach(r io.Reader, root *os.Root, made func(name string) error) error {
 	archive := tar.NewReader(r)
 	// A directory gets its own mode last, since that mode may forbid writing to it.
 	directories := map[string]attributes{}
@@ -57,8 +52,6 @@ func UnpackEach(r io.Reader, root *os.Root, made func(name string) error) error 
 			return fmt.Errorf("%w: %q is a sparse file, which could unpack to any size", ErrInvalid, header.Name)
 		}
 		if err := unpackEntry(root, name, header, archive); err != nil {
-			return err
-		} else if err := made(name); err != nil {
 			return err
 		}
 		if header.Typeflag == tar.TypeDir {

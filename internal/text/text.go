@@ -97,3 +97,22 @@ func (w JSONWriter) Write(p []byte) (int, error) {
 	_, err := w.Writer.Write(VisibleJSON(p))
 	return len(p), err
 }
+
+// NestsBeyond reports whether JSON has arrays and objects more than most deep. It does not check that it is JSON.
+func NestsBeyond(source []byte, most int) bool {
+	depth, quoted := 0, false
+	for i := 0; i < len(source) && depth <= most; i++ {
+		switch c := source[i]; {
+		case c == '"':
+			quoted = !quoted
+		case quoted && c == '\\':
+			i++
+		case quoted:
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth--
+		}
+	}
+	return depth > most
+}

@@ -2,6 +2,7 @@ package door
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"mime"
@@ -11,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
+	"github.com/bulkhead-sandbox/bulkhead/internal/turns"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -22,7 +25,12 @@ const (
 	// A body that is held whole has firstBytes to arrive, and a second more for each slowestRate bytes.
 	firstBytes  = 10 * time.Second
 	slowestRate = 8 << 10
+	maxDepth    = 100
+	// A tenant's bodies over smallBody take turns to arrive, so that slow ones cannot fill the server.
+	smallBody, maxLargeBodies = 64 << 10, 16
 )
+
+var largeBodies turns.ByKey
 
 // BufferJSON reads a bounded body. Every such body is JSON, whatever its
 // Content-Type says, so that a plain `curl -d` works.
@@ -30,6 +38,13 @@ func BufferJSON(w http.ResponseWriter, r *http.Request) error {
 	tooLarge := problem.New(sdk.CodeTooLarge, "the body is over the limit of %d bytes", MaxJSONBody)
 	if r.ContentLength > MaxJSONBody {
 		return tooLarge
+	}
+	if caller := Caller(r.Context()); caller != nil && (r.ContentLength < 0 || r.ContentLength > smallBody) {
+		done, err := largeBodies.Take(r.Context(), caller.TenantID, maxLargeBodies)
+		if err != nil {
+			return err
+		}
+		defer done()
 	}
 	body, err := io.ReadAll(io.LimitReader(PromptBody(w, r), MaxJSONBody+1))
 	switch {
@@ -39,6 +54,8 @@ func BufferJSON(w http.ResponseWriter, r *http.Request) error {
 		return tooLarge
 	case !utf8.Valid(body):
 		return problem.Invalid("body", "must be UTF-8; send other bytes as base64")
+	case text.NestsBeyond(body, maxDepth):
+		return problem.Invalid("body", "nests deeper than %d levels", maxDepth)
 	}
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
 	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
@@ -99,8 +116,32 @@ func (w StallWriter) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-// Flush sends what has been written.
-func (w StallWriter) Flush() error { return http.NewResponseController(w.ResponseWriter).Flush() }
+// Flush sends what has been written. The deadline goes too, as HTTP/2 would hold it against a stream that is only quiet.
+func (w StallWriter) Flush() error {
+	control := http.NewResponseController(w.ResponseWriter)
+	err := control.Flush()
+	if err == nil {
+		_ = control.SetWriteDeadline(time.Time{})
+	}
+	return err
+}
+
+// FlushError is the name by which http.ResponseController knows Flush.
+func (w StallWriter) FlushError() error { return w.Flush() }
+
+// Unwrap lets http.ResponseController hijack the connection.
+func (w StallWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// WriteJSON sends a whole reply, which has no body if it is nil.
+func WriteJSON(w http.ResponseWriter, status int, reply any) {
+	if reply == nil {
+		w.WriteHeader(status)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(StallWriter{w}).Encode(reply)
+}
 
 // SendAttachment sends what a workload may have written, so no browser may render or run it.
 func SendAttachment(w http.ResponseWriter, mediaType, name string, write func(io.Writer) error) {

@@ -139,7 +139,7 @@ func answer[Body any](c call, status int, serve func(call, Body) (any, error)) e
 	}
 	reply, err := serve(c, body)
 	if err == nil {
-		writeJSON(c.w, status, reply)
+		door.WriteJSON(c.w, status, reply)
 	}
 	return err
 }
@@ -152,16 +152,6 @@ func decode(body io.Reader, into any) error {
 		return problem.Invalid("body", "%.200s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
-}
-
-func writeJSON(w http.ResponseWriter, status int, reply any) {
-	if reply == nil {
-		w.WriteHeader(status)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(door.StallWriter{ResponseWriter: w}).Encode(reply)
 }
 
 // A sandbox's ID is its session's without the prefix, whose underscore no certificate's wildcard would match.

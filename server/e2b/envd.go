@@ -92,7 +92,7 @@ func (c call) env(given map[string]string) map[string]string {
 func (c call) health() error {
 	session, err := c.liveSession()
 	if err == nil && session.State != sdk.StateRunning {
-		return problem.New(sdk.CodePaused, "it is %s", session.State)
+		return problem.New(sdk.CodeSessionPaused, "it is %s", session.State)
 	} else if err == nil {
 		c.w.WriteHeader(http.StatusNoContent)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
 // unsupported refuses an option, and says what to do in its place.
@@ -31,7 +32,7 @@ func writeProblem(w http.ResponseWriter, r *http.Request, p *sdk.Problem) {
 	switch p.Code {
 	case sdk.CodeSessionEnded, sdk.CodeTaskEnded:
 		status = http.StatusNotFound
-	case sdk.CodeQuarantined:
+	case sdk.CodeSessionQuarantined:
 		status = http.StatusForbidden
 	case sdk.CodeSessionStarting:
 		status = http.StatusServiceUnavailable
@@ -50,13 +51,13 @@ func writeError(w http.ResponseWriter, r *http.Request, status int, message stri
 	if isRPC(r) {
 		code = rpcCode(status)
 	}
-	writeJSON(w, status, map[string]any{"code": code, "message": message})
+	door.WriteJSON(w, status, map[string]any{"code": code, "message": message})
 }
 
 // gone is true of what E2B's clients must see as a sandbox that is not running. A session's tokens end with it.
 func gone(p *sdk.Problem) bool {
 	return slices.Contains([]string{
-		sdk.CodeSessionEnded, sdk.CodeTaskEnded, sdk.CodePaused, sdk.CodeQuarantined, sdk.CodeUnauthenticated, sdk.CodeNotFound,
+		sdk.CodeSessionEnded, sdk.CodeTaskEnded, sdk.CodeSessionPaused, sdk.CodeSessionQuarantined, sdk.CodeUnauthenticated, sdk.CodeNotFound,
 	}, p.Code)
 }
 

@@ -73,6 +73,11 @@ func (c call) requireAbsent(ref sessions.FileRef) error {
 // walk lists a directory, and those in it down to a depth. Each is a call of its own, and on the record.
 func (c call) walk(top sessions.FileRef, depth int64) (all []sdk.FileInfo, _ error) {
 	const maxDirectories, maxBytes = 1000, 16 << 20
+	done, err := c.turns.Take(c.ctx, "walk "+c.caller.TenantID, 8)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	directories, size := 0, 0
 	var visit func(sessions.FileRef, int64) error
 	visit = func(ref sessions.FileRef, depth int64) error {
@@ -100,7 +105,7 @@ func (c call) walk(top sessions.FileRef, depth int64) (all []sdk.FileInfo, _ err
 		}
 		return err
 	}
-	err := visit(top, depth)
+	err = visit(top, depth)
 	return all, err
 }
 

@@ -34,7 +34,7 @@ func (d *Door) interpreterRoutes() {
 	d.inside("GET /contexts", func(c call) error {
 		page, err := c.sessions.ListContexts(c.ctx, c.caller, c.sessionID)
 		if err == nil {
-			writeJSON(c.w, http.StatusOK, page.Items)
+			door.WriteJSON(c.w, http.StatusOK, page.Items)
 		}
 		return err
 	})

@@ -45,15 +45,16 @@ func showAll[Item, Shown any](items []Item, show func(Item) (Shown, error)) (_ [
 
 // gather reads every page.
 func gather[Item any](list lister[Item]) (all []Item, _ error) {
-	for paging := (store.Paging{Limit: store.MaxPage}); ; {
+	// A guest could send empty pages for ever.
+	const maxPages = 200
+	for paging, pages := (store.Paging{Limit: store.MaxPage}), 1; ; pages++ {
 		page, err := list(paging)
 		if err != nil {
 			return nil, err
 		}
-		// A guest could send empty pages for ever.
-		if all, paging.Cursor = append(all, page.Items...), page.NextCursor; len(all) > maxGathered {
+		if all, paging.Cursor = append(all, page.Items...), page.NextCursor; len(all) > maxGathered || pages > maxPages {
 			return nil, tooMany()
-		} else if paging.Cursor == "" || len(page.Items) < paging.Limit/2 {
+		} else if paging.Cursor == "" {
 			return all, nil
 		}
 	}

@@ -37,7 +37,7 @@ func (c call) liveSession() (*sdk.Session, error) {
 	if err == nil && session.EndedAt != nil {
 		err = problem.New(sdk.CodeSessionEnded, "the sandbox has ended: %s", session.EndReason)
 	} else if err == nil && session.State == sdk.StateQuarantined {
-		err = problem.New(sdk.CodeQuarantined, "the sandbox is quarantined until a person lifts its kill")
+		err = problem.New(sdk.CodeSessionQuarantined, "the sandbox is quarantined until a person lifts its kill")
 	}
 	return session, err
 }
@@ -84,7 +84,7 @@ func (c call) setTimeout(asked struct{ Timeout int64 }) (any, error) {
 func (c call) pause(asked struct{ Memory *bool }) (any, error) {
 	session, err := c.liveSession()
 	if err == nil && session.State == sdk.StatePaused {
-		return nil, problem.New(sdk.CodePaused, "the sandbox is paused already")
+		return nil, problem.New(sdk.CodeSessionPaused, "the sandbox is paused already")
 	} else if err == nil {
 		_, err = c.sessions.Pause(c.ctx, c.caller, c.sessionID, sdk.PauseRequest{DiskOnly: is(asked.Memory, false)})
 	}

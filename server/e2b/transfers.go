@@ -67,7 +67,7 @@ func (c call) receiveFiles() (err error) {
 		err = write(named, body)
 	}
 	if err == nil {
-		writeJSON(c.w, http.StatusOK, written)
+		door.WriteJSON(c.w, http.StatusOK, written)
 	}
 	return err
 }

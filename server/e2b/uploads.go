@@ -3,10 +3,8 @@ package e2b
 import (
 	"archive/tar"
 	"cmp"
-	"compress/gzip"
 	"errors"
 	"io"
-	"math"
 	"path"
 	"regexp"
 	"strconv"
@@ -81,11 +79,7 @@ func (c call) appendUpload(into *tar.Writer, hash, directory string) error {
 		return err
 	}
 	defer file.Close()
-	var content io.Reader = io.NewSectionReader(file, 0, math.MaxInt64)
-	if unzipped, err := gzip.NewReader(io.NewSectionReader(file, 0, math.MaxInt64)); err == nil {
-		content = unzipped
-	}
-	for archive := tar.NewReader(io.LimitReader(content, c.sessions.Templates.MaxImageBytes)); ; {
+	for archive := tar.NewReader(io.NewSectionReader(file, 0, c.sessions.Templates.MaxImageBytes)); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil

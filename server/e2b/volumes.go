@@ -99,7 +99,7 @@ func (c call) mount(serve func(mounted) (any, error)) error {
 		_, err = c.sessions.SaveVolumes(c.ctx, c.caller, session.ID)
 	}
 	if err == nil && reply != nil {
-		writeJSON(c.w, http.StatusOK, reply)
+		door.WriteJSON(c.w, http.StatusOK, reply)
 	} else if err == nil && !reads {
 		c.w.WriteHeader(http.StatusNoContent)
 	}

@@ -90,7 +90,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		door.WriteProblem(w, r, s.Refuse(r.Context(), err))
 		return
 	}
-	s.protocol.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), visitKey{}, visit{server: s, ctx: r.Context(), caller: caller, asked: asked})))
+	s.protocol.ServeHTTP(door.StallWriter{ResponseWriter: w}, r.WithContext(context.WithValue(r.Context(), visitKey{}, visit{server: s, ctx: r.Context(), caller: caller, asked: asked})))
 }
 
 // readMessage refuses a batch, which would be many calls counted as one. The protocol dropped them in 2025.

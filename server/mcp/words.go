@@ -17,7 +17,7 @@ func advise(p *sdk.Problem) string {
 		return "A person refused this: " + p.Detail + ". Do not try it again, or in another way."
 	case sdk.CodeForbidden, sdk.CodeNotAssured:
 		return "This is not allowed: " + p.Detail + ". Trying again will not help; tell the user."
-	case sdk.CodeKilled, sdk.CodeQuarantined, sdk.CodeTenantSuspended, sdk.CodeTaskEnded, sdk.CodeSessionEnded, sdk.CodeUnauthenticated:
+	case sdk.CodeKilled, sdk.CodeSessionQuarantined, sdk.CodeTenantSuspended, sdk.CodeTaskEnded, sdk.CodeSessionEnded, sdk.CodeUnauthenticated:
 		return "The sandbox has been stopped: " + p.Detail + ". Stop, and tell the user."
 	case sdk.CodeQuotaExceeded:
 		return "A quota is used up: " + p.Detail + ". Wait, or tell the user."

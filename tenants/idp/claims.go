@@ -34,8 +34,8 @@ func (c Claims) IsPerson() bool {
 	}
 	return !slices.Contains([]bool{
 		c.text("client_id") == subject, c.text("azp") == subject, // RFC 9068
-		c.text("cid") == subject,                                              // Okta
-		c.text("gty") == "client-credentials",                                 // Auth0
+		c.text("cid") == subject,                                                      // Okta
+		c.text("gty") == "client-credentials", strings.HasSuffix(subject, "@clients"), // Auth0
 		c.text("idtyp") == "app", c.text("oid") == subject && c["tid"] != nil, // Entra
 		strings.HasPrefix(c.text("preferred_username"), "service-account-"), // Keycloak
 		strings.HasPrefix(subject, "system:serviceaccount:"),                // Kubernetes

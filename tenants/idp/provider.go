@@ -7,10 +7,8 @@ import (
 	"context"
 	"crypto"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -142,7 +140,7 @@ func (p *Provider) get(ctx context.Context, url, bearer string, into any) error 
 	}
 	response, err := p.client().Do(request)
 	if err != nil {
-		return fmt.Errorf("cannot fetch %.300q: %w", url, withoutAddresses(err))
+		return fmt.Errorf("cannot fetch %.300q: %w", url, addrguard.WithoutAddresses(err))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
@@ -152,18 +150,6 @@ func (p *Provider) get(ctx context.Context, url, bearer string, into any) error 
 		return fmt.Errorf("%.300q is not the JSON document expected there", url)
 	}
 	return nil
-}
-
-// withoutAddresses keeps the platform's addresses and resolver out of a tenant's error.
-func withoutAddresses(err error) error {
-	if refused, ok := errors.AsType[addrguard.RefusedError](err); ok {
-		return refused
-	} else if lookup, ok := errors.AsType[*net.DNSError](err); ok {
-		return fmt.Errorf("the name %s does not resolve", lookup.Name)
-	} else if failed, ok := errors.AsType[*net.OpError](err); ok {
-		return failed.Err
-	}
-	return cmp.Or(errors.Unwrap(err), err)
 }
 
 // VerifySignature implements oidc.KeySet.

@@ -13,6 +13,8 @@ import (
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 )
 
 var algorithms = []string{
@@ -135,7 +137,7 @@ func (p *Provider) Exchange(ctx context.Context, client Client, flow Flow, code 
 	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return nil, fmt.Errorf("the issuer refused the code: %.100s %.300s", refused.ErrorCode, refused.ErrorDescription)
 	} else if err != nil {
-		return nil, fmt.Errorf("the issuer's token endpoint failed: %w", withoutAddresses(err))
+		return nil, fmt.Errorf("the issuer's token endpoint failed: %w", addrguard.WithoutAddresses(err))
 	}
 	raw, _ := granted.Extra("id_token").(string)
 	token, err := p.Verify(ctx, raw, client.ID)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/hello"
 	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/names"
@@ -138,7 +139,7 @@ func (s *Session) serveTLS(in *inbound, candidates []string) {
 	})
 	if err := conn.HandshakeContext(ctx); err != nil {
 		s.relay(in, policy.ChannelTLS, host, deny(CodeHandshakeFailed,
-			"the TLS handshake with the gateway failed, as it does if the client pins certificates or does not speak HTTP: %.200s", withoutAddresses(err)))
+			"the TLS handshake with the gateway failed, as it does if the client pins certificates or does not speak HTTP: %.200s", addrguard.WithoutAddresses(err)))
 	} else if conn.ConnectionState().NegotiatedProtocol == "h2" {
 		s.serveHTTP2(in, conn)
 	} else {

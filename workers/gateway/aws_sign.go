@@ -21,11 +21,6 @@ const maxHashedBody = 16 << 20
 // unsignedHeaders may be changed on the way.
 var unsignedHeaders = []string{"Accept-Encoding", "Connection", "Te", "Upgrade"}
 
-// signing is how a flow that speaks HTTP signs the headers that it is about to send.
-type signing struct {
-	sign func(Secret, http.Header) *policy.Decision
-}
-
 // signer returns the AWS secret that the flow uses. A request has room for only one.
 func (f *flow) signer() (Secret, bool) {
 	if i := slices.IndexFunc(f.secrets, func(secret Secret) bool { return secret.AWS != nil }); i >= 0 {

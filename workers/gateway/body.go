@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 )
 
@@ -54,7 +55,7 @@ func (x *exchange) readBody(rules *Rules) *policy.Decision {
 	}
 	raw := bytes.NewBuffer(make([]byte, 0, min(max(x.length, 0), size)+bytes.MinRead))
 	if _, err := raw.ReadFrom(io.LimitReader(x.client, size)); err != nil {
-		return deny(policy.CodeUnreadableBody, "a rule must read the body, which did not arrive whole: %v", withoutAddresses(err))
+		return deny(policy.CodeUnreadableBody, "a rule must read the body, which did not arrive whole: %v", addrguard.WithoutAddresses(err))
 	}
 	x.body.raw = raw.Bytes()
 

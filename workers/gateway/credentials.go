@@ -10,28 +10,15 @@ import (
 	"strings"
 
 	"github.com/bulkhead-sandbox/bulkhead/policy"
+	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
 // Decoy is a credential that nothing honest uses.
-type Decoy struct{ Name, Value string }
+type Decoy = wire.Decoy
 
-// Servers read _ and - alike in a header's name.
-var (
-	credentialHeader = regexp.MustCompile(`(?i)^(cookie2?|.*(authorization|authentication|password|secret)|(.*[-_])?(auth|token|` +
-		`(api|auth|access|secret|subscription|functions|application|license)[-_]?(key|token)))$`)
-	// Tokens that page through results or guard against forgery open no account.
-	harmlessHeader      = regexp.MustCompile(`(?i)(csrf|xsrf|page|next|continuation|idempotency|client|lock|sync)[-_]token$`)
-	credentialParameter = regexp.MustCompile(`(?i)(?:^|[&;])((?:access|private|oauth|auth)[-_]?token|api[-_]?key|client_secret)=`)
-)
+var credentialParameter = regexp.MustCompile(`(?i)(?:^|[&;])((?:access|private|oauth|auth)[-_]?token|api[-_]?key|client_secret)=`)
 
-func isCredential(name string) bool {
-	// Most names end otherwise, and are spared the expressions.
-	lower := strings.ToLower(name)
-	likely := slices.ContainsFunc([]string{"key", "token", "auth", "ation", "cookie", "cookie2", "password", "secret"},
-		func(end string) bool { return strings.HasSuffix(lower, end) })
-	return likely && credentialHeader.MatchString(name) && !harmlessHeader.MatchString(name)
-}
-
+// sameName reads _ and - alike, as servers do.
 func sameName(a, b string) bool {
 	return strings.EqualFold(strings.ReplaceAll(a, "_", "-"), strings.ReplaceAll(b, "_", "-"))
 }
@@ -40,7 +27,7 @@ func sameName(a, b string) bool {
 func otherCredential(header http.Header, query string, bound Secret, used []Secret) string {
 	for name := range header {
 		ours := slices.ContainsFunc(used, func(secret Secret) bool { return secret.slot() == name })
-		if !ours && (isCredential(name) || sameName(name, bound.slot())) {
+		if !ours && (policy.IsCredentialHeader(name) || sameName(name, bound.slot())) {
 			return "the header " + name
 		}
 	}
@@ -54,12 +41,12 @@ func otherCredential(header http.Header, query string, bound Secret, used []Secr
 func visibleHeaders(header http.Header, secrets []Secret, request policy.Request) map[string]string {
 	visible := make(map[string]string, len(header))
 	for name, values := range header {
-		if !isCredential(name) && !slices.ContainsFunc(secrets, func(secret Secret) bool { return !secret.Injected && sameName(name, secret.slot()) }) {
+		if !policy.IsCredentialHeader(name) && !slices.ContainsFunc(secrets, func(secret Secret) bool { return !secret.Injected && sameName(name, secret.slot()) }) {
 			visible[strings.ToLower(name)] = strings.Join(values, ", ")
 		}
 	}
 	for _, secret := range secrets {
-		if secret.injects(request) && !isCredential(secret.slot()) {
+		if secret.injects(request) && !policy.IsCredentialHeader(secret.slot()) {
 			visible[strings.ToLower(secret.slot())] = "(injected)"
 		}
 	}

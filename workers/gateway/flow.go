@@ -2,8 +2,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -11,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/workers/gateway/mask"
@@ -35,7 +34,8 @@ type flow struct {
 	// marks are those that its rules earn, and earned those that the task lacked.
 	marks, earned []string
 	holding
-	signing
+	// sign is how a flow that speaks HTTP signs the headers that it is about to send.
+	sign func(Secret, http.Header) *policy.Decision
 
 	// decidedBy is the rules of its latest decision.
 	decidedBy         atomic.Pointer[Rules]
@@ -101,14 +101,18 @@ func (f *flow) refuse(decision *policy.Decision) {
 // overflow records a refusal that has no slot to wait in, or else counts it.
 func (s *Session) overflow(request policy.Request, what string) *policy.Decision {
 	denial := deny(CodeGatewayLimit, "the sandbox has too many %s open at once", what)
-	if !s.refusals.Allow() {
-		s.unrecorded.Add(1)
-		return denial
+	record := func(itself int64) {
+		f := flow{id: ids.New("egr"), request: request}
+		event := f.event(denial)
+		event.Unrecorded = s.unrecorded.Swap(0) - itself
+		_ = s.record(event, false)
 	}
-	f := flow{id: ids.New("egr"), request: request}
-	event := f.event(denial)
-	event.Unrecorded = s.unrecorded.Swap(0)
-	_ = s.record(event, false)
+	if s.refusals.Allow() {
+		record(0)
+	} else {
+		s.unrecorded.Add(1)
+		s.recordLatest.Store(new(func() { record(1) }))
+	}
 	return denial
 }
 
@@ -155,19 +159,6 @@ func (f *flow) describe(err error) string {
 	} else if f.session.ctx.Err() != nil {
 		return "the session's network was closed"
 	}
-	text := f.hidden.String(withoutAddresses(err).Error())
+	text := f.hidden.String(addrguard.WithoutAddresses(err).Error())
 	return strings.ToValidUTF8(text[:min(len(text), recordedValue)], "")
-}
-
-// withoutAddresses keeps from a tenant what it could learn of the worker's network.
-func withoutAddresses(err error) error {
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok && lookup.IsNotFound {
-		return errors.New("no such host")
-	} else if ok {
-		return errors.New("the host's name could not be resolved")
-	}
-	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Err != nil {
-		return withoutAddresses(failed.Err)
-	}
-	return err
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/addrguard"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
@@ -72,7 +73,7 @@ func (x *exchange) readWhole(most int64) *policy.Decision {
 	x.body.waiting = min(x.length, size)
 	x.session.heldBodies.Release(size - x.body.waiting)
 	if err != nil {
-		return deny(policy.CodeUnreadableBody, "the body did not arrive whole: %v", withoutAddresses(err))
+		return deny(policy.CodeUnreadableBody, "the body did not arrive whole: %v", addrguard.WithoutAddresses(err))
 	} else if x.length > most {
 		return tooLarge
 	}

@@ -50,14 +50,14 @@ func (u *upstreams) tunnel(ctx context.Context, hostPort string) (net.Conn, erro
 		conn, err = u.secure(ctx, conn, proxy.Hostname(), nil)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the corporate proxy: %w", withoutAddresses(err))
+		return nil, fmt.Errorf("the corporate proxy: %w", addrguard.WithoutAddresses(err))
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, socketOf(conn).reset)()
 	if err := u.askForTunnel(conn, hostPort); err != nil {
 		_ = conn.Close()
-		return nil, fmt.Errorf("the corporate proxy: %w", withoutAddresses(err))
+		return nil, fmt.Errorf("the corporate proxy: %w", addrguard.WithoutAddresses(err))
 	}
 	return conn, nil
 }

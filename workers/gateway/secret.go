@@ -113,7 +113,7 @@ func (s Secret) misused(places []string, request policy.Request, header http.Hea
 // displaces keeps an injected header from being another account's credential, on a host that the policy gives one for.
 func (s Secret) displaces(all []Secret, host string) *policy.Decision {
 	for _, bound := range all {
-		if !bound.Injected && bound.binds(host) && (sameName(s.slot(), bound.slot()) || (!bound.AllowOtherCredentials && isCredential(s.slot()))) {
+		if !bound.Injected && bound.binds(host) && (sameName(s.slot(), bound.slot()) || (!bound.AllowOtherCredentials && policy.IsCredentialHeader(s.slot()))) {
 			return deny(CodeOtherCredentials, "%s takes only the secret %s, and the session injects the header %s", host, bound.Name, s.slot())
 		}
 	}
@@ -122,7 +122,7 @@ func (s Secret) displaces(all []Secret, host string) *policy.Decision {
 
 // evades keeps a value that no rule has seen from a host where one reads headers. None ever sees a credential.
 func (s Secret) evades(stack policy.Stack, host string) *policy.Decision {
-	if !isCredential(s.slot()) && policy.ReadsHeaders(stack, host) {
+	if !policy.IsCredentialHeader(s.slot()) && policy.ReadsHeaders(stack, host) {
 		return deny(policy.CodeConditionError, "a rule about %s reads headers, and cannot see the value that the session injects as %s", host, s.slot())
 	}
 	return nil
@@ -174,7 +174,7 @@ func (f *flow) fillSecrets() (http.Header, *policy.Decision) {
 			return nil, deny(CodeSecretUnavailable, "the secret %s has a line break or control character, which a header cannot hold", secret.Name)
 		}
 		header.Set(secret.slot(), filled)
-		if !secret.Plain || (isCredential(secret.slot()) && len(value) >= shortestMasked) {
+		if !secret.Plain || (policy.IsCredentialHeader(secret.slot()) && len(value) >= shortestMasked) {
 			f.hidden = append(f.hidden, value)
 		}
 	}

@@ -36,6 +36,8 @@ type Session struct {
 	connections, requests, bodies, calls, holds, heldBodies *semaphore.Weighted
 	queries, accepts, leaves, refusals, asks                *rate.Limiter
 	lookups, unrecorded                                     atomic.Int64
+	// recordLatest is for Close, so that a flood which lasts to the end is counted too.
+	recordLatest atomic.Pointer[func()]
 	// parsing lets one body at a time take the many times its size that parsed JSON does.
 	parsing sync.Mutex
 	// applying orders the calls of Apply.
@@ -114,6 +116,9 @@ func (s *Session) Close() {
 	s.Cut()
 	s.closer.Do(func() {
 		s.work.Wait()
+		if s.unrecorded.Load() > 0 {
+			(*s.recordLatest.Load())()
+		}
 		s.gateway.leave(s)
 	})
 }

@@ -91,7 +91,7 @@ func (p *process) start(request wire.StartProcess) (_ io.ReadCloser, err error) 
 	})
 	defer slow.Stop()
 	stream, started, err := p.openStream(http.MethodPost, "/processes", request)
-	if _, refused := errors.AsType[*wire.Error](err); refused && p.following.Err() == nil {
+	if wire.IsReported(err) && p.following.Err() == nil {
 		p.giveUp(err)
 		return nil, wire.FromGuest(err)
 	}
@@ -235,7 +235,7 @@ func (p *process) follow(stream io.ReadCloser) (wire.Exit, error) {
 		if p.log.end() > offset {
 			failures = 0
 		}
-		if _, refused := errors.AsType[*wire.Error](err); refused || failures == reopenAttempts {
+		if wire.IsReported(err) || failures == reopenAttempts {
 			return wire.Exit{}, err
 		}
 		select {

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -139,7 +138,7 @@ func (c *creation) checkGuestLimits(ctx context.Context) error {
 		if err == nil {
 			break
 		}
-		if _, answered := errors.AsType[*wire.Error](err); answered || ctx.Err() != nil || !c.cgroup.Populated() {
+		if wire.IsReported(err) || ctx.Err() != nil || !c.cgroup.Populated() {
 			return err
 		}
 		time.Sleep(wait)

@@ -9,8 +9,10 @@ from .schemas import IMPORTS, Schema, annotation, class_name, docstring, page_it
 SESSION = "/v1/sessions/{id}"
 # The session has friendlier forms of these and of the file operations, written by hand.
 BY_HAND = re.compile("exec.*|stream-code|start-process|attach|fork-session|terminal|tunnel")
-# It needs no key to be safe to repeat, and a scope's cleanup rests on it.
-REPEATABLE = {"delete-session"}
+# These need no key to be safe to repeat.
+REPEATABLE = {"delete-session", "kill", "kill-session"}
+# A resume issues a new token.
+KEEP_SESSION = "self.info = {}\n        self.token = self.info.token or self.token\n        return self.info"
 
 HEADER = f"""{IMPORTS}
 from .. import models, params
@@ -164,6 +166,7 @@ def of_session(operations: list[Operation]) -> str:
     source = f'"""The operations on one session, with its ID filled in."""\n{HEADER}'
     source += "from .operations import AsyncOperations\n"
     source += "class AsyncSessionOperations:\n    _client: AsyncOperations\n    id: str\n    info: models.Session\n"
+    source += "    token: str | None\n"
     for operation in operations:
         if (
             not operation.path.startswith(SESSION + "/")
@@ -174,6 +177,6 @@ def of_session(operations: list[Operation]) -> str:
         arguments = [a for a in operation.arguments if a.key != "id"]
         passed = ["self.id", *(f"{a.name}={a.name}" for a in arguments)]
         call = f"self._client.{operation.name}({', '.join(passed)})"
-        then = "self.info = {}\n        return self.info" if operation.model == "models.Session" else "return {}"
+        then = KEEP_SESSION if operation.model == "models.Session" else "return {}"
         source += method(operation, operation.name.removesuffix("_session"), arguments, call, then)
     return source

@@ -94,7 +94,7 @@ export class Client {
     return waits.awaitRun(this.api, runId, options);
   }
 
-  /** Follows a build to its end. One that fails throws a ProblemError with the code build_failed. */
+  /** Follows a build to its end. One that fails throws a APIError with the code build_failed. */
   awaitBuild(buildId: string, options?: waits.BuildOptions): Promise<schema.Build> {
     return waits.awaitBuild(this.api, buildId, options);
   }

@@ -27,7 +27,7 @@ export class Files {
   }
 
   /** The file system as another account sees it, which needs sandbox.root. */
-  as(user: string): Files {
+  asUser(user: string): Files {
     return new Files(this.#api, this.#sessionId, user);
   }
 

@@ -2,7 +2,7 @@ import http, { type Agent, type IncomingMessage, type OutgoingHttpHeaders } from
 import https from 'node:https';
 import { Readable } from 'node:stream';
 import { isWhole, type Bytes } from './call.js';
-import { ConnectionError, describe, errorFor, type BulkheadError } from './errors.js';
+import { ConnectionFailedError, describe, errorFor, type BulkheadError } from './errors.js';
 import type { Problem } from './generated/schema.js';
 import { abortUntilClosed } from './time.js';
 
@@ -46,8 +46,8 @@ export function exchange(url: URL, { body, signal, ...options }: Exchange): Prom
   });
 }
 
-export function unreachable(url: URL, cause: unknown): ConnectionError {
-  return new ConnectionError(`no reply from ${url.host}: ${describe(cause)}`, { cause });
+export function unreachable(url: URL, cause: unknown): ConnectionFailedError {
+  return new ConnectionFailedError(`no reply from ${url.host}: ${describe(cause)}`, { cause });
 }
 
 /** Reads a body to its end, or until it has more than `limit` bytes. */
@@ -61,13 +61,13 @@ export async function readAll(body: Readable, signal?: AbortSignal, limit = Infi
     }
   } catch (cause) {
     signal?.throwIfAborted();
-    throw new ConnectionError(`the reply broke off: ${describe(cause)}`, { cause });
+    throw new ConnectionFailedError(`the reply broke off: ${describe(cause)}`, { cause });
   }
   return Buffer.concat(chunks);
 }
 
-function unexpected({ statusCode, statusMessage }: IncomingMessage, body: string): ConnectionError {
-  return new ConnectionError(`the server answered ${[statusCode, statusMessage].join(' ')}: ${JSON.stringify(body.slice(0, 200))}`);
+function unexpected({ statusCode, statusMessage }: IncomingMessage, body: string): ConnectionFailedError {
+  return new ConnectionFailedError(`the server answered ${[statusCode, statusMessage].join(' ')}: ${JSON.stringify(body.slice(0, 200))}`);
 }
 
 export async function readJSON<T>(reply: IncomingMessage, signal?: AbortSignal, limit?: number): Promise<T> {

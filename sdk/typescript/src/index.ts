@@ -2,8 +2,8 @@ export type { Bytes, CallOptions, KeyedOptions } from './call.js';
 export { Client, type ClientOptions } from './client.js';
 export type { CellResult, CodeListeners, CodeStream, Context } from './code.js';
 export {
-  ApprovalRequiredError, BulkheadError, ConnectionError, DeniedError, InvalidArchiveError, KilledError,
-  OutputGapError, ProblemError, QuotaExceededError, StreamBrokenError,
+  ApprovalRequiredError, BulkheadError, ConnectionFailedError, DeniedError, ArchiveError, KilledError,
+  OutputGapError, APIError, QuotaExceededError, StreamBrokenError,
 } from './errors.js';
 export type { Files, Watcher } from './files.js';
 export type * from './generated/api.js';

@@ -57,13 +57,13 @@ export class Session {
   }
 
   /** Starts a command and follows its output from the first byte. */
-  async stream(command: Command<schema.ProcessRequest>, options?: KeyedOptions): Promise<Stream> {
+  async execStream(command: Command<schema.ProcessRequest>, options?: KeyedOptions): Promise<Stream> {
     const lines = await this.#api.execStream(this.id, request(command), options);
     return new Stream(this.#api, this.id, await startedProcess(lines), lines, options);
   }
 
   /** Starts a command in the background. */
-  async start(command: Command<schema.ProcessRequest>, options?: KeyedOptions): Promise<Process> {
+  async startProcess(command: Command<schema.ProcessRequest>, options?: KeyedOptions): Promise<Process> {
     return this.process((await this.#api.startProcess(this.id, request(command), options)).id);
   }
 
@@ -111,12 +111,12 @@ export class Session {
   }
 
   /** Connects to a port that the session's policy opens. */
-  async dial(port: number, options?: CallOptions): Promise<Duplex> {
+  async dialPort(port: number, options?: CallOptions): Promise<Duplex> {
     return tunnel(await this.#api.tunnel(this.id, { ...options, port }));
   }
 
   /** Gives a port that the session's policy opens an origin of its own, for HTTP and WebSocket. */
-  link(link: number | schema.LinkRequest, options?: CallOptions): Promise<schema.Link> {
+  createLink(link: number | schema.LinkRequest, options?: CallOptions): Promise<schema.Link> {
     return this.#api.createLink(this.id, typeof link === 'number' ? { port: link } : link, options);
   }
 
@@ -133,7 +133,7 @@ export class Session {
     return this.#update(this.#api.resumeSession(this.id, resume, options));
   }
 
-  snapshot(snapshot?: schema.SnapshotRequest, options?: KeyedOptions): Promise<schema.Snapshot> {
+  createSnapshot(snapshot?: schema.SnapshotRequest, options?: KeyedOptions): Promise<schema.Snapshot> {
     return this.#api.createSnapshot(this.id, snapshot, options);
   }
 

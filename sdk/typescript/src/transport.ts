@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { Agent, IncomingMessage } from 'node:http';
 import type { Readable } from 'node:stream';
 import { isWhole, target, type Call } from './call.js';
-import { ApprovalRequiredError, ConnectionError } from './errors.js';
+import { ApprovalRequiredError, ConnectionFailedError } from './errors.js';
 import { exchange, readAll, readJSON, readProblem } from './http.js';
 import { Lines } from './lines.js';
 import { List, type Page } from './list.js';
@@ -98,7 +98,7 @@ export class Transport {
         if ((reply.statusCode ?? 0) >= 300) throw await readProblem(reply, signal);
         return await read(reply);
       } catch (error) {
-        if (!(error instanceof ConnectionError) || !repeatable || attempt === attempts) throw error;
+        if (!(error instanceof ConnectionFailedError) || !repeatable || attempt === attempts) throw error;
         await sleep(attempt * 100, signal);
       }
     }

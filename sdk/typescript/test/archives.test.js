@@ -7,7 +7,7 @@ import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { gzipSync } from 'node:zlib';
-import { InvalidArchiveError, pack, unpack } from 'bulkhead-sandbox';
+import { ArchiveError, pack, unpack } from 'bulkhead-sandbox';
 
 function scratch(t) {
   const dir = fs.mkdtempSync(join(tmpdir(), 'archives-'));
@@ -63,7 +63,7 @@ const hostile = {
 for (const [name, make] of Object.entries(hostile)) {
   test(`${name} is refused`, async (t) => {
     const { target, outside, assertUntouched } = arena(t);
-    await assert.rejects(unpack(Readable.from(make(outside)), target), InvalidArchiveError);
+    await assert.rejects(unpack(Readable.from(make(outside)), target), ArchiveError);
     assertUntouched();
   });
 }
@@ -84,7 +84,7 @@ test('a link cannot take the place of a directory whose mode is still to be set'
 test('a file that breaks off leaves the old one', async (t) => {
   const dir = scratch(t);
   fs.writeFileSync(join(dir, 'a'), 'old');
-  await assert.rejects(unpack(Readable.from([file('a', { size: 4096 })]), dir), InvalidArchiveError);
+  await assert.rejects(unpack(Readable.from([file('a', { size: 4096 })]), dir), ArchiveError);
   assert.deepEqual([fs.readdirSync(dir), fs.readFileSync(join(dir, 'a'), 'utf8')], [['a'], 'old']);
 });
 

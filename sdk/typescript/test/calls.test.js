@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { inspect } from 'node:util';
-import { Client, ConnectionError, DeniedError, login } from 'bulkhead-sandbox';
+import { Client, ConnectionFailedError, DeniedError, login } from 'bulkhead-sandbox';
 import { hangUp, json, lastEvents, problem, running, scripted } from './server.js';
 
 const brokenOff = (reply) => reply.writeHead(200, { 'Content-Length': 100 }).write('{"id', () => reply.destroy());
@@ -26,7 +26,7 @@ test('an ID stays in its place in the path', async (t) => {
 test('retries share a key, and stop at three', async (t) => {
   const { client, requests } = await scripted(t, hangUp, brokenOff, json({ id: 't' }), hangUp, hangUp, hangUp);
   assert.deepEqual(await client.api.createTask({ purpose: 'p' }), { id: 't' });
-  await assert.rejects(client.api.createTask({ purpose: 'p' }, { idempotencyKey: 'mine' }), ConnectionError);
+  await assert.rejects(client.api.createTask({ purpose: 'p' }, { idempotencyKey: 'mine' }), ConnectionFailedError);
   const keys = requests.map(({ headers }) => headers['idempotency-key']);
   assert.match(keys[0], /.{32}/);
   assert.deepEqual(keys, [keys[0], keys[0], keys[0], 'mine', 'mine', 'mine']);
@@ -34,7 +34,7 @@ test('retries share a key, and stop at three', async (t) => {
 
 test('what is not safe to repeat is sent once', async (t) => {
   const { client, requests } = await scripted(t, hangUp, (reply) => reply.writeHead(502).end('<html>'));
-  await assert.rejects(client.api.writeStdin('s', 'p', 'input'), ConnectionError);
+  await assert.rejects(client.api.writeStdin('s', 'p', 'input'), ConnectionFailedError);
   await assert.rejects(client.api.createLink('s', { port: 1 }), /502 Bad Gateway: "<html>"/);
   assert.equal(requests.length, 2);
 });
@@ -49,7 +49,7 @@ test('a signal ends a call with its own reason', async (t) => {
 test('a file that breaks off is no shorter file, in either direction', async (t) => {
   const { client } = await scripted(t, running, brokenOff);
   const { files } = await client.getSession('s');
-  await assert.rejects(files.read('f'), ConnectionError);
+  await assert.rejects(files.read('f'), ConnectionFailedError);
   async function* failing() {
     yield 'start';
     throw new RangeError('the disk failed');

@@ -10,7 +10,7 @@ const stdout = (bytes, offset) => ({ type: 'stdout', data: Buffer.from(bytes).to
 
 async function streaming(t, replies, options) {
   const { client, requests } = await scripted(t, running, ...replies);
-  const stream = await (await client.getSession('s')).stream('command', options);
+  const stream = await (await client.getSession('s')).execStream('command', options);
   return { stream, lastCall: () => requests.at(-1).line };
 }
 

@@ -34,7 +34,7 @@ func execute(f fixtures) seen {
 }
 
 func streamResume(f fixtures) seen {
-	result := wait(f.proxied.StreamExec(ctx, f.id, background("printf 'naïve → 🙂 done'; printf oops >&2; exit 3")))
+	result := wait(f.proxied.ExecStream(ctx, f.id, background("printf 'naïve → 🙂 done'; printf oops >&2; exit 3")))
 	return seen{"stdout": result.Stdout, "stderr": result.Stderr, "exit_code": result.ExitCode}
 }
 
@@ -54,14 +54,14 @@ func retryExec(f fixtures) seen {
 }
 
 func stdin(f fixtures) seen {
-	stream := must(f.client.StreamExec(ctx, f.id, sdk.ProcessRequest{ExecRequest: shell("tr a-z A-Z"), StdinOpen: true}))
+	stream := must(f.client.ExecStream(ctx, f.id, sdk.ProcessRequest{ExecRequest: shell("tr a-z A-Z"), StdinOpen: true}))
 	check(f.client.WriteStdin(ctx, f.id, stream.ProcessID, strings.NewReader("one "), false))
 	result := wait(stream, stream.Feed(ctx, strings.NewReader("two")))
 	return seen{"stdout": result.Stdout, "exit_code": result.ExitCode}
 }
 
 func signal(f fixtures) seen {
-	stream := must(f.client.StreamExec(ctx, f.id, background("sleep 60")))
+	stream := must(f.client.ExecStream(ctx, f.id, background("sleep 60")))
 	check(f.client.Signal(ctx, f.id, stream.ProcessID, "SIGTERM"))
 	return seen{"exit_code": wait(stream, nil).ExitCode}
 }

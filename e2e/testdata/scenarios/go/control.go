@@ -49,7 +49,7 @@ func quota(f fixtures) seen {
 
 func kill(f fixtures) seen {
 	doomed := must(f.client.CreateSession(ctx, sdk.SessionRequest{Customer: "doomed"}))
-	stream := must(f.client.StreamExec(ctx, doomed.ID, background("sleep 60")))
+	stream := must(f.client.ExecStream(ctx, doomed.ID, background("sleep 60")))
 	must(f.owner.Kill(ctx, sdk.KillRequest{Scope: sdk.KillCustomer, Target: "doomed", KillOrder: sdk.KillOrder{Mode: sdk.ModeDestroy}}))
 	observed := seen{
 		"stream_kind": classify(problem(stream.Wait(ctx, io.Discard, io.Discard)))["kind"],
@@ -65,7 +65,7 @@ func kill(f fixtures) seen {
 
 func events(f fixtures) seen {
 	must(f.client.Exec(ctx, f.id, shell("echo recorded")))
-	for record, err := range f.owner.Follow(ctx, sdk.RecordFilter{SessionID: f.id, Types: []string{sdk.RecordCommandStart}}, "") {
+	for record, err := range f.owner.FollowRecords(ctx, sdk.RecordFilter{SessionID: f.id, Types: []string{sdk.RecordCommandStart}}, "") {
 		check(err)
 		return seen{"type": record.Type, "same_session": record.SessionID == f.id}
 	}

@@ -75,7 +75,7 @@ func paging(f fixtures) seen {
 
 func ports(f fixtures) seen {
 	write(f.files, "www/page", "served")
-	server := must(f.client.StreamExec(ctx, f.id, background("python3 -u -m http.server 8000 -b 127.0.0.1 -d www")))
+	server := must(f.client.ExecStream(ctx, f.id, background("python3 -u -m http.server 8000 -b 127.0.0.1 -d www")))
 	defer server.Close()
 	for server.Offset == 0 {
 		must(server.Next())

@@ -14,13 +14,13 @@ export const exec: Scenario = async ({ session }) => {
 
 export const stream_resume: Scenario = async ({ session, proxied }) => {
   const same = await proxied.getSession(session.id);
-  const stream = await same.stream("printf 'naïve → 🙂 done'; printf oops >&2; exit 3");
+  const stream = await same.execStream("printf 'naïve → 🙂 done'; printf oops >&2; exit 3");
   const { stdout, stderr, exit_code } = await stream.wait();
   return { stdout, stderr, exit_code };
 };
 
 export const attach: Scenario = async ({ session }) => {
-  const started = await session.start('printf 0123456789');
+  const started = await session.startProcess('printf 0123456789');
   await (await session.attach(started.id)).wait();
   const { stdout } = await (await session.attach(started.id, { offset: 4 })).wait();
   return { stdout, state: (await started.get()).state, result_stdout: (await started.result()).stdout };
@@ -32,7 +32,7 @@ export const retry_exec: Scenario = async ({ session, proxied }) => {
 };
 
 export const stdin: Scenario = async ({ session }) => {
-  using stream = await session.stream({ command: 'tr a-z A-Z', stdin_open: true });
+  using stream = await session.execStream({ command: 'tr a-z A-Z', stdin_open: true });
   await stream.write('one ');
   await stream.end('two');
   const { stdout, exit_code } = await stream.wait();
@@ -40,7 +40,7 @@ export const stdin: Scenario = async ({ session }) => {
 };
 
 export const signal: Scenario = async ({ session }) => {
-  using stream = await session.stream('sleep 60');
+  using stream = await session.execStream('sleep 60');
   await stream.signal('SIGTERM');
   return { exit_code: (await stream.wait()).exit_code };
 };

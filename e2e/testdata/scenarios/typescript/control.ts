@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { text } from 'node:stream/consumers';
-import { ApprovalRequiredError, ProblemError, QuotaExceededError } from 'bulkhead-sandbox';
+import { ApprovalRequiredError, APIError, QuotaExceededError } from 'bulkhead-sandbox';
 import { classify, first, fixture, owner, refusal, thrown, type Scenario } from './support.js';
 
 export const denial: Scenario = async ({ client }) => {
   await using session = await client.createSession({ policy: 'gated' });
   const held = await thrown(session.exec('echo guarded'), ApprovalRequiredError);
   await owner.api.deny(held.approvalId, { reason: 'not today' });
-  const refused = await thrown(session.exec('echo guarded'), ProblemError);
+  const refused = await thrown(session.exec('echo guarded'), APIError);
   return { forbidden: await refusal(client.api.listTenants().all()), refused: classify(refused), has_reason: refused.message.includes('not today') };
 };
 
@@ -40,7 +40,7 @@ export const quota: Scenario = ({ client }) => {
 
 export const kill: Scenario = async ({ client }) => {
   await using doomed = await client.createSession({ customer: 'doomed' });
-  using stream = await doomed.stream('sleep 60');
+  using stream = await doomed.execStream('sleep 60');
   await owner.api.kill({ scope: 'customer', target: 'doomed', mode: 'destroy' });
   const observed = {
     stream_kind: (await refusal(stream.wait())).kind,

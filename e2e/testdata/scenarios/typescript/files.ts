@@ -49,16 +49,16 @@ export const paging: Scenario = async ({ session }) => {
 
 export const ports: Scenario = async ({ client, session }) => {
   await session.files.write('www/page', 'served');
-  await first(await session.stream('python3 -u -m http.server 8000 -b 127.0.0.1 -d www'));
-  const connection = await session.dial(8000);
+  await first(await session.execStream('python3 -u -m http.server 8000 -b 127.0.0.1 -d www'));
+  const connection = await session.dialPort(8000);
   const tunnel_body = (await text(connection.end('GET /page HTTP/1.0\r\n\r\n'))).split('\r\n\r\n')[1];
 
-  const link = await session.link(8000);
+  const link = await session.createLink(8000);
   const headers = { Host: new URL(link.origin ?? '').host, 'Bulkhead-Link-Token': link.token };
   const [reply] = await once(get(`${fixture('BULKHEAD_URL')}/page`, { headers }), 'response');
   const link_body = await text(reply);
   const count = async () => (await client.api.listLinks(session.id).all()).length;
   const before = await count();
   await client.api.deleteLink(link.id);
-  return { tunnel_body, link_body, links: [before, await count()], unopened: await refusal(session.dial(8001)) };
+  return { tunnel_body, link_body, links: [before, await count()], unopened: await refusal(session.dialPort(8001)) };
 };

@@ -19,7 +19,7 @@ export const pause_resume: Scenario = ({ client }) => client.withSession(async (
 export const snapshot_fork: Scenario = async ({ client }) => {
   await using session = await client.createSession();
   await session.files.write('note', 'first');
-  const snapshot = await session.snapshot();
+  const snapshot = await session.createSnapshot();
   await session.files.write('note', 'second');
   await using copies = await session.fork();
   const fork = await copies[0].files.readText('note');

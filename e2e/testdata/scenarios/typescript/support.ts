@@ -1,5 +1,5 @@
 import {
-  ApprovalRequiredError, Client, DeniedError, KilledError, ProblemError, QuotaExceededError, type Session,
+  ApprovalRequiredError, Client, DeniedError, KilledError, APIError, QuotaExceededError, type Session,
 } from 'bulkhead-sandbox';
 
 export type Scenario = (fixtures: { client: Client; proxied: Client; session: Session }) => Promise<object>;
@@ -25,12 +25,12 @@ export async function thrown<T>(call: Promise<unknown>, type: new (...args: neve
 
 const kinds = { denied: DeniedError, pending: ApprovalRequiredError, quota: QuotaExceededError, killed: KilledError };
 
-export function classify(error: ProblemError) {
+export function classify(error: APIError) {
   const matching = Object.entries(kinds).filter(([, type]) => error instanceof type);
   return { kind: matching.map(([kind]) => kind).join() || 'other', code: error.code };
 }
 
-export const refusal = async (call: Promise<unknown>) => classify(await thrown(call, ProblemError));
+export const refusal = async (call: Promise<unknown>) => classify(await thrown(call, APIError));
 
 export async function first<T>(items: AsyncIterable<T>): Promise<T> {
   for await (const item of items) return item;

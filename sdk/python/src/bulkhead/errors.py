@@ -102,6 +102,7 @@ _BY_CODE: dict[str, type[APIError]] = {
     "session_ended": SessionEndedError,
     "not_found": NotFoundError,
     "process_not_found": NotFoundError,
+    "context_not_found": NotFoundError,
     "file_not_found": NotFoundError,
 }
 

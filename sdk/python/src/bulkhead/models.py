@@ -61,7 +61,7 @@ class Actor:
 class Approval:
     id: str
     kind: str
-    """request, access, question, command, download, start, widen or delete"""
+    """request, access, question, command, download, port, start, widen, delete or exception"""
     state: str
     """pending, approved, standing, consumed, answered, denied, expired or void"""
     digest: str

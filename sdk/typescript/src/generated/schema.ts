@@ -96,7 +96,7 @@ export interface Approval {
   /** Every one must be satisfied */
   gates: Array<Gate>;
   id: string;
-  /** request, access, question, command, download, start, widen or delete */
+  /** request, access, question, command, download, port, start, widen, delete or exception */
   kind: string;
   /** What the agent is told: an answer, or why it was denied or is void */
   message?: string;

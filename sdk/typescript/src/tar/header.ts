@@ -1,4 +1,4 @@
-import { InvalidArchiveError } from '../errors.js';
+import { ArchiveError } from '../errors.js';
 
 export const blockSize = 512;
 
@@ -45,12 +45,12 @@ function number(block: Buffer, field: Field): number {
   // GNU tar writes what octal cannot hold in two's complement, after a marker bit.
   if (first >= 0x80) return Number(BigInt.asIntN(8 * bytes.length - 1, BigInt(`0x${bytes.toString('hex')}`)));
   const digits = untilNul(bytes).trim();
-  if (!/^[0-7]*$/.test(digits)) throw new InvalidArchiveError('it is not an uncompressed tar archive');
+  if (!/^[0-7]*$/.test(digits)) throw new ArchiveError('it is not an uncompressed tar archive');
   return parseInt(`0${digits}`, 8);
 }
 
 export function decode(block: Buffer): Header {
-  if (number(block, 'checksum') !== checksum(block)) throw new InvalidArchiveError('it is not an uncompressed tar archive');
+  if (number(block, 'checksum') !== checksum(block)) throw new ArchiveError('it is not an uncompressed tar archive');
   const text = (field: Field) => untilNul(slice(block, field));
   const prefix = text('magic') === 'ustar' ? text('prefix') : '';
   return {
@@ -69,8 +69,8 @@ export function decodePax(bytes: Buffer): Partial<Header> {
   for (let rest = bytes.toString('latin1'); rest;) {
     const length = parseInt(rest.slice(0, 8), 10);
     const [, key, value = ''] = (length <= rest.length ? /^\d+ ([^=]+)=(.*)\n$/s.exec(rest.slice(0, length)) : null) ?? [];
-    if (key === undefined) throw new InvalidArchiveError('a PAX record is malformed');
-    if (key.startsWith('GNU.sparse.')) throw new InvalidArchiveError('it has a sparse file, which could unpack to any size');
+    if (key === undefined) throw new ArchiveError('a PAX record is malformed');
+    if (key.startsWith('GNU.sparse.')) throw new ArchiveError('it has a sparse file, which could unpack to any size');
     if (key === 'path') header.name = value;
     if (key === 'linkpath') header.link = value;
     if (key === 'size') header.size = Number(value);

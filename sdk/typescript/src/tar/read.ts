@@ -1,4 +1,4 @@
-import { InvalidArchiveError, StreamBrokenError, describe } from '../errors.js';
+import { ArchiveError, StreamBrokenError, describe } from '../errors.js';
 import { blockSize, decode, decodePax, kinds, padding, untilNul, type Header } from './header.js';
 
 // These bound the work and the memory that one archive can ask for.
@@ -28,7 +28,7 @@ class Cursor {
     const { value } = await this.#chunks.next().catch((cause: unknown) => {
       throw new StreamBrokenError(`the archive broke off: ${describe(cause)}`, { cause });
     });
-    if (!value) throw new InvalidArchiveError('the archive is not whole');
+    if (!value) throw new ArchiveError('the archive is not whole');
     return value;
   }
 
@@ -61,12 +61,12 @@ export async function* entries(archive: AsyncIterable<Buffer, undefined>): Async
     const extension = extensions[own.kind];
     const header = extension ? own : { ...own, ...extended };
     if (!Number.isSafeInteger(header.size) || header.size < 0 || (extension && header.size > largestExtension)) {
-      throw new InvalidArchiveError(`an entry claims the size ${String(header.size)}`);
+      throw new ArchiveError(`an entry claims the size ${String(header.size)}`);
     }
     const end = cursor.position + header.size;
     extended = extension ? { ...extended, ...extension(await cursor.take(header.size)) } : {};
     if (!extension) yield [header, cursor.until(end)];
     await cursor.skipTo(end + padding(header.size));
   }
-  throw new InvalidArchiveError(`the archive has more than ${String(mostHeaders)} entries`);
+  throw new ArchiveError(`the archive has more than ${String(mostHeaders)} entries`);
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Stats } from 'node:fs';
 import * as fs from 'node:fs/promises';
-import { InvalidArchiveError } from '../errors.js';
+import { ArchiveError } from '../errors.js';
 import { kinds, quote, toBytes, type Header } from './header.js';
 import { entries } from './read.js';
 
@@ -13,9 +13,9 @@ function components(name: string): string[] {
   // Windows also has other separators, drives and devices, and drops a name's last dots and spaces.
   const special = (part: string) => process.platform === 'win32' && /[\\:]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/i.test(part);
   if (name.startsWith('/') || parts.some((part) => part === '..' || special(part))) {
-    throw new InvalidArchiveError(`${quote(name)} is outside the target`);
+    throw new ArchiveError(`${quote(name)} is outside the target`);
   }
-  if (name.length > longestName || name.includes('\0')) throw new InvalidArchiveError(`${quote(name)} cannot be a path`);
+  if (name.length > longestName || name.includes('\0')) throw new ArchiveError(`${quote(name)} cannot be a path`);
   return parts;
 }
 
@@ -54,7 +54,7 @@ class Target {
       const step = parts.slice(0, depth);
       const found = await find(this.#path(step));
       if (!found) await fs.mkdir(this.#path(step), 0o755);
-      else if (!found.isDirectory()) throw new InvalidArchiveError(`${quote(step.join('/'))} is a link or a file, not a directory`);
+      else if (!found.isDirectory()) throw new ArchiveError(`${quote(step.join('/'))} is a link or a file, not a directory`);
     }
   }
 
@@ -75,7 +75,7 @@ class Target {
   async #linkedFile(header: Header): Promise<Buffer> {
     const parts = components(header.link);
     await this.#enter(parts.slice(0, -1));
-    if (!(await find(this.#path(parts)))?.isFile()) throw new InvalidArchiveError(`${quote(header.name)} is a hard link to what is not a file`);
+    if (!(await find(this.#path(parts)))?.isFile()) throw new ArchiveError(`${quote(header.name)} is a hard link to what is not a file`);
     return this.#path(parts);
   }
 
@@ -97,7 +97,7 @@ class Target {
       case kinds.hardLink:
         return this.#replace(parts, async (scratch) => fs.link(await this.#linkedFile(header), scratch));
       default:
-        throw new InvalidArchiveError(`${quote(header.name)} is not a file, directory or link`);
+        throw new ArchiveError(`${quote(header.name)} is not a file, directory or link`);
     }
   }
 

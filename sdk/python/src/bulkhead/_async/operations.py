@@ -1200,7 +1200,12 @@ class AsyncOperations:
             target: An ID, a name, an image's digest, or a policy's name or name@revision. None for everything, or your own tenant.
         """
         return await self._transport.fetch(
-            Call("POST", "/v1/kills", body={"scope": scope, "mode": mode, "reason": reason, "target": target}),
+            Call(
+                "POST",
+                "/v1/kills",
+                body={"scope": scope, "mode": mode, "reason": reason, "target": target},
+                repeatable=True,
+            ),
             models.Kill,
         )
 
@@ -2240,7 +2245,10 @@ class AsyncOperations:
             mode: Default: quarantine. A task token can only destroy.
         """
         return await self._transport.fetch(
-            Call("POST", route("/v1/sessions/{id}/kill", id=id), body={"mode": mode, "reason": reason}), models.Kill
+            Call(
+                "POST", route("/v1/sessions/{id}/kill", id=id), body={"mode": mode, "reason": reason}, repeatable=True
+            ),
+            models.Kill,
         )
 
     def list_links(

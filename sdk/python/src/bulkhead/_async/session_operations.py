@@ -18,6 +18,7 @@ class AsyncSessionOperations:
     _client: AsyncOperations
     id: str
     info: models.Session
+    token: str | None
 
     async def ask(
         self, *, access: str | None = None, question: str | None = None, reason: str | None = None
@@ -206,6 +207,7 @@ class AsyncSessionOperations:
             timeout_seconds: Counted from now. A later deadline is left as it is.
         """
         self.info = await self._client.extend_session(self.id, timeout_seconds=timeout_seconds)
+        self.token = self.info.token or self.token
         return self.info
 
     async def kill(
@@ -265,6 +267,7 @@ class AsyncSessionOperations:
             wake: Resume when a command, a file or a port is asked for. Default: only with on_idle=pause
         """
         self.info = await self._client.pause_session(self.id, disk_only=disk_only, keep_seconds=keep_seconds, wake=wake)
+        self.token = self.info.token or self.token
         return self.info
 
     def list_processes(
@@ -331,6 +334,7 @@ class AsyncSessionOperations:
         self.info = await self._client.resume_session(
             self.id, require_memory=require_memory, timeout_seconds=timeout_seconds
         )
+        self.token = self.info.token or self.token
         return self.info
 
     async def rollback(
@@ -346,11 +350,13 @@ class AsyncSessionOperations:
         self.info = await self._client.rollback_session(
             self.id, snapshot=snapshot, require_memory=require_memory, timeout_seconds=timeout_seconds
         )
+        self.token = self.info.token or self.token
         return self.info
 
     async def save_volumes(self) -> models.Session:
         """Store what a session has written to its volumes so far."""
         self.info = await self._client.save_volumes(self.id)
+        self.token = self.info.token or self.token
         return self.info
 
     async def create_snapshot(

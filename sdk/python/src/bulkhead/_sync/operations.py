@@ -1194,7 +1194,12 @@ class Operations:
             target: An ID, a name, an image's digest, or a policy's name or name@revision. None for everything, or your own tenant.
         """
         return self._transport.fetch(
-            Call("POST", "/v1/kills", body={"scope": scope, "mode": mode, "reason": reason, "target": target}),
+            Call(
+                "POST",
+                "/v1/kills",
+                body={"scope": scope, "mode": mode, "reason": reason, "target": target},
+                repeatable=True,
+            ),
             models.Kill,
         )
 
@@ -2230,7 +2235,10 @@ class Operations:
             mode: Default: quarantine. A task token can only destroy.
         """
         return self._transport.fetch(
-            Call("POST", route("/v1/sessions/{id}/kill", id=id), body={"mode": mode, "reason": reason}), models.Kill
+            Call(
+                "POST", route("/v1/sessions/{id}/kill", id=id), body={"mode": mode, "reason": reason}, repeatable=True
+            ),
+            models.Kill,
         )
 
     def list_links(self, id: str, *, cursor: str | None = None, page_size: int | None = None) -> Iterator[models.Link]:

@@ -18,6 +18,7 @@ class SessionOperations:
     _client: Operations
     id: str
     info: models.Session
+    token: str | None
 
     def ask(
         self, *, access: str | None = None, question: str | None = None, reason: str | None = None
@@ -204,6 +205,7 @@ class SessionOperations:
             timeout_seconds: Counted from now. A later deadline is left as it is.
         """
         self.info = self._client.extend_session(self.id, timeout_seconds=timeout_seconds)
+        self.token = self.info.token or self.token
         return self.info
 
     def kill(self, *, mode: Literal["quarantine", "destroy"] | None = None, reason: str | None = None) -> models.Kill:
@@ -259,6 +261,7 @@ class SessionOperations:
             wake: Resume when a command, a file or a port is asked for. Default: only with on_idle=pause
         """
         self.info = self._client.pause_session(self.id, disk_only=disk_only, keep_seconds=keep_seconds, wake=wake)
+        self.token = self.info.token or self.token
         return self.info
 
     def list_processes(
@@ -321,6 +324,7 @@ class SessionOperations:
             timeout_seconds: Default: the time that it had left, or a minute if that was less
         """
         self.info = self._client.resume_session(self.id, require_memory=require_memory, timeout_seconds=timeout_seconds)
+        self.token = self.info.token or self.token
         return self.info
 
     def rollback(
@@ -336,11 +340,13 @@ class SessionOperations:
         self.info = self._client.rollback_session(
             self.id, snapshot=snapshot, require_memory=require_memory, timeout_seconds=timeout_seconds
         )
+        self.token = self.info.token or self.token
         return self.info
 
     def save_volumes(self) -> models.Session:
         """Store what a session has written to its volumes so far."""
         self.info = self._client.save_volumes(self.id)
+        self.token = self.info.token or self.token
         return self.info
 
     def create_snapshot(

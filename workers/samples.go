@@ -32,11 +32,9 @@ func (w *worker) sample(context.Context) error {
 
 // serveMetrics does not count as using the session, and works on one that is frozen.
 func (w *worker) serveMetrics(_ *http.Request, ref wire.Ref) (samples []wire.Sample, _ error) {
-	w.mu.Lock()
-	s := w.sessions[ref]
-	w.mu.Unlock()
-	if s == nil {
-		return nil, wire.Errorf(wire.CodeUnavailable, "the worker does not hold this session")
+	s, err := w.session(ref)
+	if err != nil {
+		return nil, err
 	}
 	s.mu.Lock()
 	samples = slices.Clone(s.samples)

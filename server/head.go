@@ -8,10 +8,8 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/server/door"
 )
 
-const (
-	// maxHeaders covers the request line too.
-	maxHeaders = 64 << 10
-)
+// maxHeaders covers the request line too.
+const maxHeaders = 64 << 10
 
 func checkHead(r *http.Request) error {
 	size := len(r.RequestURI)
