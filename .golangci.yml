@@ -62,6 +62,9 @@ linters:
             - {pkg: github.com/bulkhead-sandbox/bulkhead, desc: policy is pure}
         ui:
           files: ["**/ui/**"]
+          # The console is a front door too.
+          list-mode: lax
+          allow: [github.com/bulkhead-sandbox/bulkhead/server/door]
           deny: [*server]
         assurance:
           files: ["**/assurance/**"]

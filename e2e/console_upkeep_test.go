@@ -62,6 +62,8 @@ func TestTasksHoldsAndWebhooksInTheConsole(t *testing.T) {
 	owner.open("/tasks?state=active")
 	owner.see(t.Name())
 	owner.open("/tasks/" + task.ID)
+	owner.follow("Revoke") // the session's own, which is newer
+	require.NoError(t, failure(agent.GetTask(ctx, task.ID)))
 	owner.follow("Revoke")
 	require.Error(t, failure(agent.GetTask(ctx, task.ID)))
 	owner.follow("End task")

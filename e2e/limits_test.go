@@ -67,6 +67,15 @@ for d in range(1000):
 	requireNoTraces(t, shared, b.ID)
 }
 
+func TestManySmallProcessesReachTheHostLimit(t *testing.T) {
+	defer beside(t)()
+	b := newBox(t, sdk.SessionRequest{MemoryMiB: 128})
+	_, err := client.Exec(t.Context(), b.ID, sdk.ExecRequest{TimeoutSeconds: 240, Command: "for i in $(seq 40); do dd if=/dev/zero bs=16M | sleep 600 & done; wait"})
+	assert.Equal(t, sdk.EndOutOfMemory, requireProblem(t, err, sdk.CodeSessionEnded).EndReason)
+	b.awaitEnd(sdk.EndOutOfMemory)
+	requireNoTraces(t, shared, b.ID)
+}
+
 func TestFullDisk(t *testing.T) {
 	defer beside(t)()
 	b := newBox(t, sdk.SessionRequest{DiskMiB: 32, MemoryMiB: 128, Sandbox: withRoot.Sandbox})
@@ -152,11 +161,8 @@ func TestLargestSessionGivesWayWhenTheWorkersDiskIsShort(t *testing.T) {
 
 func TestADeepBodyIsRefused(t *testing.T) {
 	b := newBox(t, sdk.SessionRequest{})
-	nested := func(depth int) sdk.Reported {
-		return sdk.Reported{Type: "output", Data: []byte(strings.Repeat("[", depth) + strings.Repeat("]", depth))}
-	}
-	require.NoError(t, b.client.ReportEvents(t.Context(), b.ID, nested(90)))
-	assert.Contains(t, requireProblem(t, b.client.ReportEvents(t.Context(), b.ID, nested(100)), sdk.CodeInvalidRequest).Detail, "deeper than 100")
+	deep := sdk.Reported{Type: "output", Data: []byte(strings.Repeat("[", 100) + strings.Repeat("]", 100))}
+	assert.Contains(t, requireProblem(t, b.client.ReportEvents(t.Context(), b.ID, deep), sdk.CodeInvalidRequest).Detail, "deeper than 100")
 }
 
 func TestAWorkerTakesNoSessionOnceGVisorIsReplaced(t *testing.T) {

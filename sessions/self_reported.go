@@ -6,11 +6,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -32,10 +31,10 @@ func (s *Service) Report(ctx context.Context, caller *tenants.Caller, sessionID 
 	var drafts []evidence.Draft
 	var size int64
 	for i, event := range report.Events {
-		var depth int
-		if event.Data, depth = plainly(event.Data); depth > maxDepth {
+		if text.NestsBeyond(event.Data, maxDepth) {
 			return problem.Invalid(fmt.Sprintf("events[%d].data", i), "is nested more than %d deep", maxDepth)
 		}
+		event.Data = plainly(event.Data)
 		draft := row.draft("agent."+event.Type, sdk.OutcomeUnknown, event)
 		if len(draft.Detail) > maxReported {
 			return problem.New(sdk.CodeTooLarge, "events[%d] is %d bytes, over the limit of %d", i, len(draft.Detail), maxReported)
@@ -57,23 +56,12 @@ func (s *Service) Report(ctx context.Context, caller *tenants.Caller, sessionID 
 
 // plainly encodes data afresh, so that a search finds its text whichever way the
 // client escaped it.
-func plainly(data json.RawMessage) (_ json.RawMessage, depth int) {
+func plainly(data json.RawMessage) json.RawMessage {
 	var value any
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	if decoder.UseNumber(); decoder.Decode(&value) != nil {
-		return nil, 0
+		return nil
 	}
 	data, _ = json.Marshal(value)
-	return data, depthOf(value)
-}
-
-func depthOf(value any) (depth int) {
-	children, _ := value.([]any)
-	if object, ok := value.(map[string]any); ok {
-		children = slices.Collect(maps.Values(object))
-	}
-	for _, child := range children {
-		depth = max(depth, 1+depthOf(child))
-	}
-	return depth
+	return data
 }

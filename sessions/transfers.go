@@ -60,8 +60,8 @@ func (r impatientReader) Read(p []byte) (int, error) {
 	r.silence.Reset(callTimeout)
 	defer r.silence.Stop()
 	n, err := r.body.Read(p)
-	if err != nil && err != io.EOF { // a wrapped EOF is a break
-		err = cmp.Or(context.Cause(r.ctx), err)
+	if err != nil && r.ctx.Err() != nil {
+		err = context.Cause(r.ctx)
 	}
 	return n, err
 }

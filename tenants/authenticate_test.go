@@ -19,6 +19,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store"
 	"github.com/bulkhead-sandbox/bulkhead/store/storetest"
+	"github.com/bulkhead-sandbox/bulkhead/tenants/idp"
 )
 
 func TestMain(m *testing.M) { os.Exit(storetest.Main(m)) }
@@ -129,7 +130,7 @@ func TestEveryKindOfCredentialIsRecognised(t *testing.T) {
 func TestAPersonsOldestSignInsGiveWay(t *testing.T) {
 	storetest.Each(t, func(t *testing.T, db *store.DB) {
 		add := func(person string, age int) {
-			row := &signIn{Hash: fmt.Sprint(person, age), IssuerID: "shared", PersonID: person, ExpiresAt: store.Now().Add(time.Duration(-age) * time.Minute)}
+			row := &signIn{Hash: fmt.Sprint(person, age), IssuerID: "shared", PersonID: person, Claims: idp.Claims{}, ExpiresAt: store.Now().Add(time.Duration(-age) * time.Minute)}
 			require.NoError(t, db.Update(t.Context(), store.Platform, row.insert))
 		}
 		add("other", 100)

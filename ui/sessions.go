@@ -1,8 +1,9 @@
 package ui
 
 import (
-	"github.com/a-h/templ"
 	"time"
+
+	"github.com/a-h/templ"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/render"
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"

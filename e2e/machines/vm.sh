@@ -12,7 +12,7 @@ tour() {
 
 limits() {
   BULKHEAD_E2E_PROGRAM=/opt/bulkhead/bulkhead /mnt/e2e.test -test.v -test.timeout 40m \
-    -test.run 'TestLimitsAreInForce|TestGreedyProcessDiesAlone|TestHostLimitIsTheBackstop|TestFullDisk|TestProcessLimit|TestControlCallsAnswerUnderLoad'
+    -test.run 'TestLimitsAreInForce|TestGreedyProcessDiesAlone|TestManySmallProcessesReachTheHostLimit|TestFullDisk|TestProcessLimit|TestControlCallsAnswerUnderLoad'
 }
 
 patiently() {
@@ -58,7 +58,7 @@ units() {
 [ "$(stat --file-system --format %T /sys/fs/cgroup)" = cgroup2fs ]
 uname -r
 echo "127.0.1.1 $(uname -n)" >>/etc/hosts
-dpkg --install /mnt/bulkhead_*.deb
+dpkg --install /mnt/bulkhead_*.deb >/dev/null
 bulkhead doctor
 [ $# -gt 0 ] || set -- tour limits units
 for part; do

@@ -162,7 +162,8 @@ def parse(code: str, filename: str) -> ast.Module:
             at = min(error.lineno or 1, len(lines)) - 1
             if not (line := SHELL_LINE.match(lines[at])):
                 if IPYTHON_LINE.search(lines[at]) and importlib.util.find_spec("IPython"):
-                    return ast.parse(ipython().transform_cell("\n".join(lines)), filename)
+                    plain: str = ipython().transform_cell("\n".join(lines))
+                    return ast.parse(plain, filename)
                 raise
             lines[at] = (
                 f"{line[3]}pass"

@@ -84,7 +84,8 @@ func (d *Dev) Start() error {
 	d.cmd, d.exited = cmd, exited
 	go func() { _ = cmd.Wait(); close(exited) }()
 
-	for deadline := time.After(3 * time.Minute); ; {
+	// Under emulation, unpacking the base image takes five minutes.
+	for deadline := time.After(10 * time.Minute); ; {
 		if fresh, err := os.Stat(envPath); err == nil && (stale == nil || !fresh.ModTime().Equal(stale.ModTime())) {
 			break
 		}

@@ -51,7 +51,7 @@ type Event struct {
 	Released bool   `json:"released,omitempty"`
 	// Unrecorded counts the refusals at a fixed cap, since the last recorded one,
 	// that came too fast for records of their own.
-	Unrecorded int64           `json:"unrecorded,omitempty"`
+	Unrecorded int64             `json:"unrecorded,omitempty"`
 	Call       *judged.ModelCall `json:"call,omitempty"`
 
 	Status     int     `json:"status,omitempty"`
