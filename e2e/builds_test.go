@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"io"
 	"strings"
 	"testing"
@@ -98,7 +99,20 @@ func TestATemplateFromASession(t *testing.T) {
 	endless := must(c.owner.StartBuild(ctx, sdk.BuildRequest{Template: "endless", TemplateSource: sdk.TemplateSource{Dockerfile: "FROM base\nRUN sleep 600"}}))(t)
 	steps := sdk.SessionFilter{Labels: map[string]string{"build": endless.ID}, States: []string{sdk.StateRunning}}
 	eventually(t, "its step runs", func() bool { return len(listIDs(t, c.owner, steps)) == 1 })
+	watcher := c.account(sdk.AccountSettings{})
+	patient, giveUp := context.WithTimeout(ctx, patience)
+	defer giveUp()
+	revoking := writerFunc(func() { _ = c.owner.RevokeKey(ctx, watcher.ID) })
+	requireProblem(t, failure(c.as(watcher.Key).FollowBuild(patient, endless.ID, revoking)), sdk.CodeUnauthenticated)
 	require.NoError(t, c.owner.CancelBuild(ctx, endless.ID))
 	assert.ErrorContains(t, failure(c.owner.FollowBuild(ctx, endless.ID, io.Discard)), "cancelled")
 	eventually(t, "its step ends", func() bool { return len(listIDs(t, c.owner, steps)) == 0 })
+}
+
+// writerFunc is called at each write.
+type writerFunc func()
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
 }

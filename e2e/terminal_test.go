@@ -110,3 +110,16 @@ func TestShellEndsWithItsPipedInput(t *testing.T) {
 	piped := cli{}.run(t, "shell", "--command", "timeout --foreground 30 sh -c 'cat; cat; exit 3'", b.ID)
 	assert.Equal(t, 3, piped.status, "each cat needs its own end of input")
 }
+
+func TestTerminalResizesCountAsCalls(t *testing.T) {
+	c := newCompany(t, shared, sdk.Quota{RequestsPerMinute: new(int64(20))})
+	b := newBoxOn(t, c.backend, sdk.SessionRequest{})
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	terminal := must(c.backend.OpenTerminal(ctx, b.ID, sdk.TerminalOptions{Command: "sleep 600"}))(t)
+	defer terminal.Close()
+	for rows := range uint16(60) {
+		_ = terminal.Resize(sdk.TTYSize{Rows: rows + 1, Cols: 80}) // it fails once the server has hung up
+	}
+	assert.ErrorContains(t, failure(io.ReadAll(terminal)), sdk.CodeQuotaExceeded)
+}

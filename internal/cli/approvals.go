@@ -38,6 +38,7 @@ func (a *app) approvalsCommand() *cobra.Command {
 			return a.watchApprovals(ctx, client, filter)
 		}),
 	}
+	list.Flags().StringVar(&filter.Customer, "customer", "", "only those of this customer")
 	scopeFlags(list, &filter.SessionID, &filter.TaskID)
 	scopeFlags(watch, &filter.SessionID, &filter.TaskID)
 	show := &cobra.Command{

@@ -41,7 +41,7 @@ func (a *app) processCommand() *cobra.Command {
 
 	var signal string
 	kill := &cobra.Command{
-		Use: "kill SESSION PROCESS", Short: "Signal a command's whole process tree",
+		Use: "signal SESSION PROCESS", Aliases: []string{"kill"}, Short: "Signal a command's whole process tree",
 		Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeSessions,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
 			return client.Signal(ctx, args[0], args[1], signal)

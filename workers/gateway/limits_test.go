@@ -171,3 +171,19 @@ func TestIntermediateIsSharedByATenantAndRenewed(t *testing.T) {
 	assert.Eventually(t, func() bool { aging.renewAt.Store(0); return leaf(second) != old }, patience, time.Millisecond)
 	assert.EqualValues(t, 4, calls.Load())
 }
+
+func TestEveryRefusalOfAFloodIsCounted(t *testing.T) {
+	b := newWorld(t).open(rules(allowAPI))
+	const refusals = 5000
+	for range refusals {
+		b.overflow(policy.Request{Channel: policy.ChannelTCP, Host: "api.test", Port: 443}, "connections")
+	}
+	b.Close()
+	var counted int64
+	events := b.recorded(EventConnect)
+	for _, event := range events {
+		counted += 1 + event.Unrecorded
+	}
+	assert.Less(t, len(events), refusals)
+	assert.EqualValues(t, refusals, counted)
+}

@@ -3,7 +3,7 @@ import type { CallOptions, KeyedOptions } from './call.js';
 import { CodeStream, Context, withText, type CellResult } from './code.js';
 import { KilledError } from './errors.js';
 import { Files } from './files.js';
-import type { Api, AttachOptions, ListProcessesOptions, TerminalOptions } from './generated/api.js';
+import type { Api, AttachOptions, ListProcessesOptions, ListRecordsOptions, TerminalOptions } from './generated/api.js';
 import type * as schema from './generated/schema.js';
 import type { List } from './list.js';
 import { Process } from './process.js';
@@ -151,6 +151,37 @@ export class Session {
         await Promise.all(copies.map((copy) => copy[Symbol.asyncDispose]()));
       },
     });
+  }
+
+  saveVolumes(options?: CallOptions): Promise<schema.Session> {
+    return this.#update(this.#api.saveVolumes(this.id, options));
+  }
+
+  /** Adds a policy's denials to the session's own, for good. */
+  narrow(document: string | Uint8Array, options?: CallOptions): Promise<schema.Rollout> {
+    return this.#api.narrowSession(this.id, document, options);
+  }
+
+  /** Puts a question, or a request for access, to a person. */
+  ask(ask: schema.Ask, options?: CallOptions): Promise<schema.Approval> {
+    return this.#api.ask(this.id, ask, options);
+  }
+
+  /** Takes a file out of the sandbox, into the evidence. */
+  createArtifact(artifact: string | schema.ArtifactRequest, options?: KeyedOptions): Promise<schema.Artifact> {
+    return this.#api.createArtifact(this.id, typeof artifact === 'string' ? { path: artifact } : artifact, options);
+  }
+
+  reportEvents(events: schema.Reported[], options?: KeyedOptions): Promise<void> {
+    return this.#api.reportEvents(this.id, { events }, options);
+  }
+
+  listRecords(options?: ListRecordsOptions): List<schema.Record> {
+    return this.#api.listRecords(this.id, options);
+  }
+
+  getMetrics(options?: CallOptions): Promise<schema.Metrics> {
+    return this.#api.getMetrics(this.id, options);
   }
 
   kill(order?: schema.KillOrder, options?: CallOptions): Promise<schema.Kill> {

@@ -107,3 +107,19 @@ test('a sign-in polls until it is decided', async (t) => {
   assert.match(requests.map(({ body }) => body).join(), /tenant=acme.*device_code=d/);
   await assert.rejects(login(url, { show: () => undefined }), { code: 'access_denied' });
 });
+
+test("a session's methods call its own routes", async (t) => {
+  const { client, requests } = await scripted(t, running, running, ...Array(6).fill(json({ items: [] })));
+  const session = await client.getSession('s');
+  await session.saveVolumes();
+  await session.narrow('rules: []');
+  await session.ask({ question: 'which?' });
+  await session.createArtifact('/out');
+  await session.reportEvents([{ type: 'output' }]);
+  for await (const record of session.listRecords()) assert.fail(record);
+  await session.getMetrics();
+  assert.deepEqual(
+    requests.slice(1).map(({ line }) => line.replace('/v1/sessions/s/', '').replace(/\?.*/, '')),
+    ['POST save', 'POST narrow', 'POST approvals', 'POST artifacts', 'POST events', 'GET events', 'GET metrics'],
+  );
+});
