@@ -14,10 +14,12 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/glebarez/sqlite"
+	"github.com/gofrs/flock"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
 	"gorm.io/driver/postgres"
@@ -41,6 +43,15 @@ type DB struct {
 
 // Open connects to a postgres:// URL or a SQLite file, and migrates it.
 func Open(ctx context.Context, location string) (*DB, error) {
+	// goose has a lock for Postgres alone, and a command may open the file while its server starts.
+	if !isPostgres(location) {
+		// A lock file that root had made would shut the server out.
+		opening := flock.New(filepath.Dir(location), flock.SetFlag(os.O_RDONLY))
+		if _, err := opening.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+			return nil, fmt.Errorf("open the database: %w", err)
+		}
+		defer opening.Close()
+	}
 	db, err := dial(ctx, location)
 	if err != nil {
 		return nil, err
@@ -51,8 +62,12 @@ func Open(ctx context.Context, location string) (*DB, error) {
 	return db, nil
 }
 
+func isPostgres(location string) bool {
+	return strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")
+}
+
 func dial(ctx context.Context, location string) (*DB, error) {
-	db := &DB{postgres: strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://")}
+	db := &DB{postgres: isPostgres(location)}
 	var err error
 	if db.postgres {
 		db.turns, db.promptTurns = make(chan struct{}, 10), make(chan struct{}, 2)

@@ -25,11 +25,12 @@ patiently() {
 
 # As docs/deploying.md has it.
 units() {
-  local server=(runuser -u bulkhead -- bulkhead server) config=(--config /etc/bulkhead/server.yaml) session
+  local server=(runuser -u bulkhead -- bulkhead server) config=(--config /etc/bulkhead/server.yaml) session token
   install -m 0640 -g bulkhead <(echo 'listen: 127.0.0.1:7700') /etc/bulkhead/server.yaml
   systemctl enable --now bulkhead-server
   patiently bash -c ': </dev/tcp/127.0.0.1/7700'
-  install -m 0600 <(echo "worker: {server_url: 'http://127.0.0.1:7700', join_token: $("${server[@]}" join-token "${config[@]}")}") /etc/bulkhead/worker.yaml
+  token=$("${server[@]}" join-token "${config[@]}")
+  install -m 0600 <(echo "worker: {server_url: 'http://127.0.0.1:7700', join_token: $token}") /etc/bulkhead/worker.yaml
   systemctl enable --now bulkhead-worker
 
   export BULKHEAD_URL=http://127.0.0.1:7700 BULKHEAD_API_KEY
