@@ -1,6 +1,8 @@
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/bulkhead-sandbox/bulkhead/internal/version.Version=$(VERSION)
 BIN     := $(or $(BULKHEAD_BIN),bin)
+# An older Go than go.mod's toolchain has known faults in what faces the sandbox, so that one is fetched.
+export GOTOOLCHAIN := auto
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 # Only what starts sandboxes runs as root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)

@@ -8,6 +8,7 @@ CACHE=${BULKHEAD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/bulkhead}
 BIN=${BULKHEAD_BIN:-$ROOT/bin}
 RUNTIME=$BIN/runtime
 export ROOT CACHE BIN RUNTIME
+export GOTOOLCHAIN=auto # as in the Makefile
 export PATH=$PATH:/usr/sbin:/sbin
 
 say() { printf '==> %s\n' "$*" >&2; }

@@ -11,7 +11,7 @@ slow "Making a bare Debian" as_root mmdebstrap --mode=root --variant=apt --inclu
 as_root mkdir -p "$root"/{given,usr/local/share/ca-certificates}
 as_root cp "$ROOT"/dist/SHA256SUMS "$ROOT"/dist/bulkhead*"$(go env GOHOSTARCH)".* "$ROOT/e2e/machines/newcomer.sh" "$root/given/"
 as_root git -c safe.directory="$ROOT" clone --quiet --bare --no-local "$ROOT" "$root/given/bulkhead.git"
-as_root cp -a "$(realpath "$(go env GOROOT)")" "$root/given/go"
+as_root cp -a "$(realpath "$(GOTOOLCHAIN=local go env GOROOT)")" "$root/given/go"
 # It reaches Debian's and Go's archives as this machine does.
 as_root cp /etc/hosts "$root/etc/"
 as_root cp -R /usr/local/share/ca-certificates/. "$root/usr/local/share/ca-certificates/"

@@ -210,7 +210,7 @@ func TestEveryTenantTableHasRowLevelSecurity(t *testing.T) {
 func TestServersThatStartTogetherMigrateOnce(t *testing.T) {
 	url := storetest.Postgres(t)
 	var starts sync.WaitGroup
-	for _, location := range slices.Repeat([]string{url, filepath.Join(t.TempDir(), "db")}, 4) {
+	for _, location := range slices.Repeat([]string{url, filepath.Join(t.TempDir(), "db")}, 8) {
 		starts.Go(func() {
 			if db, err := store.Open(t.Context(), location); assert.NoError(t, err) {
 				assert.NoError(t, db.Close())
