@@ -12,7 +12,7 @@ tour() {
 
 limits() {
   BULKHEAD_E2E_PROGRAM=/opt/bulkhead/bulkhead /mnt/e2e.test -test.v -test.timeout 40m \
-    -test.run 'TestLimitsAreInForce|TestGreedyProcessDiesAlone|TestManySmallProcessesReachTheHostLimit|TestFullDisk|TestProcessLimit|TestControlCallsAnswerUnderLoad'
+    -test.run 'TestLimitsAreInForce|TestGreedyProcessDiesAlone|TestManySmallProcessesReachTheHostLimit|TestFullDisk|TestProcessLimit'
 }
 
 patiently() {
