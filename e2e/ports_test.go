@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -164,4 +165,18 @@ func TestAKillClosesPorts(t *testing.T) {
 	requireProblem(t, failure(c.backend.CreateLink(ctx, b.ID, sdk.LinkRequest{Port: 8000})), sdk.CodeSessionQuarantined)
 	must(c.owner.LiftKill(ctx, kill.ID, sdk.Lifting{Then: "resume"}))(t)
 	assert.Equal(t, 404, fetch(t, link.URL).status)
+}
+
+func TestConnectionsToPortsLeaveRoomForCommands(t *testing.T) {
+	c, ctx := staff(t, shared), t.Context()
+	c.policy("p", development("ports: [8000]"))
+	b := newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "p"})
+	b.start(`python3 -c 'import socket; s = socket.create_server(("", 8000)); open("/tmp/up", "w"); [s.accept() for _ in range(999)]'`)
+	b.awaitShell("test -e /tmp/up")
+	for range 384 {
+		conn := must(c.backend.DialPort(ctx, b.ID, 8000))(t)
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+	}
+	requireProblem(t, failure(c.backend.DialPort(ctx, b.ID, 8000)), sdk.CodeSandboxBusy)
+	assert.Contains(t, b.sh("echo served"), "served")
 }
