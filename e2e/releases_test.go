@@ -1,13 +1,13 @@
 package e2e
 
 import (
-	"bytes"
 	"encoding/json"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"syscall"
 	"testing"
 
@@ -27,6 +27,9 @@ type recorded struct {
 	Answers map[string]any
 }
 
+// anyOrigin is left out of answers: a record keeps the one that it was made under, and the rest give today's.
+var anyOrigin = regexp.MustCompile(`http://127\.0\.0\.1:\d+`)
+
 func getJSON(t *testing.T, url, token string) (answer any) {
 	request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))(t)
 	request.Header.Set("Authorization", "Bearer "+token)
@@ -35,7 +38,7 @@ func getJSON(t *testing.T, url, token string) (answer any) {
 	defer reply.Body.Close()
 	body := must(io.ReadAll(reply.Body))(t)
 	require.Equal(t, http.StatusOK, reply.StatusCode, "%s: %s", url, body)
-	require.NoError(t, json.Unmarshal(bytes.ReplaceAll(body, []byte("http://"+request.Host), nil), &answer))
+	require.NoError(t, json.Unmarshal(anyOrigin.ReplaceAll(body, nil), &answer))
 	return answer
 }
 
