@@ -7,6 +7,8 @@ BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 # Only what starts sandboxes runs as root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := -exec "$(SUDO) env 'PATH=$$PATH:/usr/sbin:/sbin'"
+# These run on one goroutine, where the race detector would only make them six times slower.
+PROPERTIES := TestWhatDiffCallsSafe|TestNoGateMarkOrNarrowing|TestShortcutsDoNot
 
 .PHONY: run build programs dist test test-faults test-shipped test-install test-vm faults fuzz lint loadtest bench soak openapi release-record pages clean
 .NOTPARALLEL:
@@ -30,7 +32,8 @@ dist:
 	scripts/dist.sh $(ARCH)
 
 test: build lint
-	go test -race $$(go list ./... | grep -v -e /e2e -e /fleet)
+	go test -race -skip '$(PROPERTIES)' $$(go list ./... | grep -v -e /e2e -e /fleet)
+	go test -run '$(PROPERTIES)' ./policy
 	go test -count=1 ./loadtest/fleet
 	scripts/e2e.sh
 	go test -count=1 $(AS_ROOT) ./e2e/deploy
