@@ -34,8 +34,14 @@ deb() {
   [ ! -e /opt/bulkhead ]
 }
 
+# This tour is at a terminal, which it shares with sudo, and its upload is refused.
 tarball() {
-  as_newcomer 'tar xf /given/bulkhead-*.tar.gz && bulkhead/examples/collaboration/run && rm -r bulkhead'
+  as_newcomer 'tar xf /given/bulkhead-*.tar.gz && touch screen'
+  as_newcomer 'timeout 120 sh -c "until grep -q Y/n screen; do sleep 1; done; echo n; until grep -q ever screen; do sleep 1; done" |
+    timeout 180 script --quiet --flush --return --command bulkhead/examples/collaboration/run screen'
+  grep -q 'not this quarter' /home/newcomer/screen
+  grep -q $'verifies offline\r$' /home/newcomer/screen # without the CR, sudo has left the terminal raw
+  rm -r /home/newcomer/bulkhead
 }
 
 clone() {

@@ -15,7 +15,8 @@ as_root=()
 dir=$(mktemp -d /var/tmp/bulkhead-example.XXXXXX)
 started=()
 clean_up() {
-  [ ${#started[@]} = 0 ] || "${as_root[@]}" kill "${started[@]}" 2>/dev/null || true
+  # A machine without procps has only the shell's kill.
+  [ ${#started[@]} = 0 ] || "${as_root[@]}" sh -c 'kill "$@"' - "${started[@]}" 2>/dev/null || true
   wait
   "${as_root[@]}" rm -rf "$dir"
 }
