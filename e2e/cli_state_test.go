@@ -125,6 +125,7 @@ func TestTemplateCommandsStopABuild(t *testing.T) {
 	assert.Regexp(t, "slow +failed .* it was cancelled", c.ok(t, "template", "builds", "ls", "slow"))
 
 	id := c.ok(t, "template", "build", "slow", "-f", "-", "--detach")
+	assert.Contains(t, c.ok(t, "template", "builds", "show", id), "template: slow")
 	c.ok(t, "template", "builds", "cancel", id)
 	assert.Equal(t, sdk.CodeBuildFailed, c.refused(t, "template", "builds", "log", id).Code)
 

@@ -56,6 +56,7 @@ func TestPoolsAndTheQueueFromTheCommandLine(t *testing.T) {
 
 	running := c.ok(t, "session", "new")
 	assert.Equal(t, "dev is drained", c.ok(t, "worker", "drain", "dev", "--grace", "0s"))
+	assert.Contains(t, c.ok(t, "worker", "show", "dev"), "state: draining")
 	assert.Equal(t, sdk.EndDrained, must(d.Client.GetSession(t.Context(), running))(t).EndReason)
 	waiting := c.ok(t, "session", "new", "--queue", "1m", "-d", "-e", "KEPT=yes")
 	assert.Regexp(t, waiting+` +queued`, c.ok(t, "session", "ls"))

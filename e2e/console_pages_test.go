@@ -90,6 +90,7 @@ func (o *office) workday(odd string) map[string]string {
 	must(o.owner.PlaceHold(ctx, sdk.HoldRequest{TaskID: b.TaskID, Reason: "A dispute" + named}))(t)
 	must(o.owner.CreateWebhook(ctx, sdk.WebhookRequest{URL: "https://other.test/hook?a=" + url.QueryEscape(odd), Sends: "checkpoints"}))(t)
 	pages["task"] = "/tasks/" + b.TaskID
+	pages["signing-keys"] = "/evidence/keys"
 	for _, name := range sections {
 		pages[name] = "/" + name
 	}

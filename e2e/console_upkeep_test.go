@@ -36,6 +36,26 @@ func TestTasksHoldsAndWebhooksInTheConsole(t *testing.T) {
 	operator.follow("Set the ceiling")
 	assert.Equal(t, "denied_by_rule", b.curl("https://other.test"))
 
+	owner.follow("Draft a policy from its requests")
+	owner.see("Drafted from 3 requests")
+	assert.Contains(t, ask[string](owner, "inputValue", "textarea[name=source]"), "other.test")
+
+	b.write("report", "kept")
+	artifact := b.artifact("report")
+	owner.open("/sessions/" + b.ID + "/artifacts")
+	owner.follow("Erase")
+	owner.see("No artifacts")
+	requireProblem(t, failure(o.owner.GetArtifact(ctx, artifact.ID)), sdk.CodeNotFound)
+
+	owner.open("/evidence")
+	owner.follow("Signing keys")
+	owner.follow("Rotate")
+	keys := must(sdk.Collect(o.owner.ListSigningKeys(ctx)))(t)
+	require.Len(t, keys, 2)
+	for _, key := range keys {
+		owner.see(key.Verifier)
+	}
+
 	owner.open("/retention")
 	owner.click("Change it")
 	owner.fill("days", "400")

@@ -52,7 +52,7 @@ type Client struct {
 	// decision and is made again. Otherwise the call fails with CodeApprovalRequired.
 	OnHold func(*Problem)
 
-	url, token string
+	url, token, idempotencyKey string
 }
 
 // New returns a client for the server at serverURL.
@@ -81,6 +81,14 @@ func FromEnv() (*Client, error) {
 // WithToken returns a client for the same server with another credential.
 func (c *Client) WithToken(token string) *Client {
 	return &Client{HTTP: c.HTTP, Tenant: c.Tenant, OnHold: c.OnHold, url: c.url, token: token}
+}
+
+// WithIdempotencyKey returns a client for one create, command or cell, which then takes
+// effect once however often it is asked for, even across restarts of the caller.
+func (c *Client) WithIdempotencyKey(key string) *Client {
+	keyed := *c
+	keyed.idempotencyKey = key
+	return &keyed
 }
 
 // request is one call of the API.

@@ -18,9 +18,6 @@ const (
 	LinkTokenParameter = "bulkhead_token"
 )
 
-// BrowserPort is where the browser template's Chromium takes CDP.
-const BrowserPort = 9222
-
 // LinkRequest describes a link to a port.
 type LinkRequest struct {
 	Port       uint16 `json:"port" minimum:"1" maximum:"65535"`

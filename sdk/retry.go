@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -22,6 +23,9 @@ type attempt[Reply any] func(context.Context, request) (Reply, error)
 // persist is retry, and again after each approval that OnHold has it wait for.
 func persist[Reply any](ctx context.Context, c *Client, r request, once attempt[Reply]) (Reply, error) {
 	for {
+		if r.idempotent {
+			r.key = cmp.Or(c.idempotencyKey, rand.Text())
+		}
 		reply, err := retry(ctx, r, once)
 		if !HasCode(err, CodeApprovalRequired) || c.OnHold == nil {
 			return reply, err
@@ -41,9 +45,6 @@ func persist[Reply any](ctx context.Context, c *Client, r request, once attempt[
 
 // retry tries a call that is safe to repeat twice more, under one key, if its reply is lost.
 func retry[Reply any](ctx context.Context, r request, once attempt[Reply]) (Reply, error) {
-	if r.idempotent {
-		r.key = rand.Text()
-	}
 	safe := r.idempotent || r.repeatable || r.method == http.MethodGet
 	for made := 1; ; made++ {
 		reply, err := once(ctx, r)

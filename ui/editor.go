@@ -29,6 +29,8 @@ type draft struct {
 	rollout *sdk.Rollout
 	// request is the denied one that a rule was added for.
 	request string
+	// learnt is set if the source was drafted from a session's requests.
+	learnt *sdk.Draft
 }
 
 func (v *visit) editor() templ.Component {
@@ -38,6 +40,9 @@ func (v *visit) editor() templ.Component {
 		d = v.draftOf(label)
 	} else if v.field("record") != "" {
 		d = v.draftAllowing(v.number("record"))
+	} else if id := v.field("session_id"); id != "" {
+		d.learnt = got(v.Audit.Learn(v.ctx, v.caller, sdk.Traffic{SessionID: id}))(v)
+		d.source = d.learnt.Document
 	}
 	return v.editorPage(d)
 }

@@ -55,3 +55,8 @@ func (v *visit) keepArtifact() templ.Component {
 func (v *visit) artifacts() templ.Component {
 	return v.artifactsPage(v.session(), got(v.Sessions.ListArtifacts(v.ctx, v.caller, sdk.ArtifactFilter{SessionID: v.id()}, v.paging()))(v))
 }
+
+func (v *visit) eraseArtifact() templ.Component {
+	v.ok(v.Sessions.DeleteArtifact(v.ctx, v.caller, v.id()))
+	return v.then()
+}

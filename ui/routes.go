@@ -36,6 +36,7 @@ func tenantRoutes() map[string]handler {
 		"GET /sessions/{id}/files":      (*visit).files,
 		"POST /sessions/{id}/artifacts": (*visit).keepArtifact,
 		"GET /sessions/{id}/artifacts":  (*visit).artifacts,
+		"POST /artifacts/{id}/delete":   (*visit).eraseArtifact,
 		"GET /sessions/{id}/recordings": (*visit).recordings,
 		"GET /sessions/{id}/controls":   (*visit).controls,
 		"POST /sessions/{id}/repin":     (*visit).repin,
@@ -96,6 +97,8 @@ func tenantRoutes() map[string]handler {
 
 		"GET /evidence":         (*visit).evidence,
 		"POST /evidence/verify": (*visit).verify,
+		"GET /evidence/keys":    (*visit).signingKeys,
+		"POST /evidence/keys":   (*visit).rotateSigningKey,
 		"GET /evidence/{index}": (*visit).record,
 		"GET /findings":         (*visit).findings,
 		"POST /findings/{id}":   (*visit).acknowledge,

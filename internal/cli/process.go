@@ -25,6 +25,13 @@ func (a *app) processCommand() *cobra.Command {
 	}
 	list.Flags().BoolVarP(&all, "all", "a", false, "include commands that have finished")
 
+	show := &cobra.Command{
+		Use: "show SESSION PROCESS", Short: "Show a command, and how it ended", Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeSessions,
+		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
+			return a.show(client.GetProcess(ctx, args[0], args[1]))
+		}),
+	}
+
 	var offset int64
 	attach := &cobra.Command{
 		Use: "attach SESSION PROCESS", Short: "Show a command's output until it exits, and exit with its status",
@@ -48,7 +55,7 @@ func (a *app) processCommand() *cobra.Command {
 		}),
 	}
 	kill.Flags().StringVarP(&signal, "signal", "s", "KILL", "the signal to send")
-	return group("process", "List, follow and signal a session's commands", list, attach, kill)
+	return group("process", "List, follow and signal a session's commands", list, show, attach, kill)
 }
 
 func processRow(p sdk.Process) []any {

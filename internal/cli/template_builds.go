@@ -30,13 +30,19 @@ func (a *app) buildsCommand() *cobra.Command {
 			return a.showBuildLog(ctx, client, args[0])
 		}),
 	}
+	show := &cobra.Command{
+		Use: "show BUILD", Short: "Show a build", Args: cobra.ExactArgs(1), ValidArgsFunction: a.buildIDs(),
+		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
+			return a.show(client.GetBuild(ctx, args[0]))
+		}),
+	}
 	cancel := &cobra.Command{
 		Use: "cancel BUILD...", Short: "Stop builds", Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.buildIDs(),
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
 			return a.removeEach(ctx, args, client.CancelBuild)
 		}),
 	}
-	return group("builds", "List, follow and cancel builds", list, log, cancel)
+	return group("builds", "List, follow and cancel builds", list, show, log, cancel)
 }
 
 func (a *app) showBuildLog(ctx context.Context, client *sdk.Client, id string) error {

@@ -42,13 +42,19 @@ func (a *app) workerCommand() *cobra.Command {
 			})
 		}),
 	}
+	show := &cobra.Command{
+		Use: "show WORKER", Short: "Show a worker", Args: cobra.ExactArgs(1),
+		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
+			return a.show(client.GetWorker(ctx, args[0]))
+		}),
+	}
 	revoke := &cobra.Command{
 		Use: "revoke WORKER...", Short: "End workers' identities, and their sessions", Args: cobra.MinimumNArgs(1),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
 			return a.removeEach(ctx, args, client.RevokeWorker)
 		}),
 	}
-	cmd.AddCommand(list, a.workerState("cordon", "Give a worker no new sessions", sdk.WorkerCordoned), a.drainCommand(),
+	cmd.AddCommand(list, show, a.workerState("cordon", "Give a worker no new sessions", sdk.WorkerCordoned), a.drainCommand(),
 		a.workerState("uncordon", "Put a cordoned or draining worker back to work", sdk.WorkerActive), revoke, a.joinTokenCommand(), a.haltCommand())
 	return cmd
 }
