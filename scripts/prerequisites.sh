@@ -8,6 +8,7 @@ need() { have "$1" || missing+=("$2"); }
 
 have go || die "Go 1.26 or later is needed on the PATH; see https://go.dev/doc/install"
 need gcc gcc
+[ -e /usr/include/stdlib.h ] || missing+=(libc6-dev) # for gVisor's helpers in C, and the race detector
 need flock util-linux
 if have apt-get; then
   need mmdebstrap mmdebstrap
@@ -31,7 +32,6 @@ if [ "$1" = test ]; then
   need node nodejs
   need npm npm
   have chromium-browser || have google-chrome || need chromium chromium
-  [ -e /usr/include/stdlib.h ] || missing+=(libc6-dev) # for the race detector
   have initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
 fi
 if [ "$1" = dist ]; then
