@@ -19,8 +19,6 @@ import (
 	"strings"
 
 	"golang.org/x/mod/module"
-
-	"github.com/bulkhead-sandbox/bulkhead/internal/oci"
 )
 
 var (
@@ -75,34 +73,33 @@ func browserAssets() (parts []part, _ error) {
 	return parts, err
 }
 
-// imagePackages lists what dpkg has installed in the base image, which has one plain layer.
-func imagePackages(name string) (parts []part, _ error) {
+// imagePackages lists what dpkg has installed in the base image. It tries each blob
+// as a plain layer, since the oci package refuses an image for another architecture.
+func imagePackages(name string) ([]part, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	image, err := oci.ReadArchive(file)
-	if err != nil {
-		return nil, err
-	}
-	layer, err := image.Blob(image.Layers[0].Digest)
-	if err != nil {
-		return nil, err
-	}
-	for files := tar.NewReader(layer); ; {
-		header, err := files.Next()
-		if err != nil {
+	for blobs := tar.NewReader(file); ; {
+		if _, err := blobs.Next(); err != nil {
 			return nil, fmt.Errorf("looking for dpkg's database in %s: %w", name, err)
-		} else if path.Clean(header.Name) != "var/lib/dpkg/status" {
-			continue
 		}
-		status, err := io.ReadAll(files)
-		for entry := range bytes.SplitSeq(status, []byte("\n\n")) {
-			if fields := dpkgEntry.FindSubmatch(entry); fields != nil {
-				parts = append(parts, part{kind: "deb", name: "debian/" + string(fields[1]), version: string(fields[2])})
+		files := tar.NewReader(blobs)
+		for header, err := files.Next(); err == nil; header, err = files.Next() {
+			if path.Clean(header.Name) == "var/lib/dpkg/status" {
+				return dpkgPackages(files)
 			}
 		}
-		return parts, err
 	}
+}
+
+func dpkgPackages(database io.Reader) (parts []part, _ error) {
+	status, err := io.ReadAll(database)
+	for entry := range bytes.SplitSeq(status, []byte("\n\n")) {
+		if fields := dpkgEntry.FindSubmatch(entry); fields != nil {
+			parts = append(parts, part{kind: "deb", name: "debian/" + string(fields[1]), version: string(fields[2])})
+		}
+	}
+	return parts, err
 }
