@@ -11,7 +11,7 @@ import (
 
 // What policy reads as the registry must be the host that is then asked, at the path that it read.
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{"a", "r.test:5000/a/b:1", "R.test/a/../b", "r.test/a@sha256:" + strings.Repeat("0", 64), "a.test@b.test/c", "a.test#.b.test/c"} {
+	for _, seed := range []string{"a", "r.test:5000/a/b:1", "R.test/a/../b", "./a", "r.test/a@sha256:" + strings.Repeat("0", 64), "a.test@b.test/c", "a.test#.b.test/c"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -52,7 +52,7 @@ type Reference struct {
 // Parse fills in what Docker lets people leave out.
 func Parse(text string) (Reference, error) {
 	parsed, err := name.ParseReference(text)
-	if err != nil || slices.ContainsFunc(strings.Split(parsed.Context().RepositoryStr(), "/"), func(part string) bool { return strings.Trim(part, ".") == "" }) {
+	if err != nil || slices.ContainsFunc(strings.Split(parsed.Context().Name(), "/"), func(part string) bool { return strings.Trim(part, ".") == "" }) {
 		return Reference{}, fmt.Errorf("%.200q is not an image's name, such as registry.example.com/team/app:1", text)
 	}
 	host := strings.ToLower(parsed.Context().RegistryStr())
