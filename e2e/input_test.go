@@ -35,6 +35,8 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		{create, `{"labels":{"a":"\u0000"}}`, 400, "labels.a.*NUL"},
 		{create, `{"sandbox":{"writable":["/tmp/../etc"]}}`, 400, "sandbox.writable"},
 		{create, `{"sandbox":{"writable":["/home","/home/user"]}}`, 400, "overlap"},
+		{create, `{"sandbox":{"writable":["/a,b"]}}`, 400, "cannot be snapshotted"},
+		{create, `{"sandbox":{"writable":["/a "]}}`, 400, "cannot be snapshotted"},
 		{create, `{"cpus":`, 400, "body"},
 		{create, "{\"env\":{\"A\":\"\xff\"}}", 400, "UTF-8"},
 		{create, strings.Repeat(" ", 8<<20+1), 413, "8388608"},

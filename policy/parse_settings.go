@@ -81,15 +81,25 @@ func parseText(text string) (string, error) {
 func parseName(text string) (string, error) { return parseText(norm.NFC.String(text)) }
 
 func parseWritable(dir string) (string, error) {
-	if dir = strings.TrimSuffix(dir, "/"); !path.IsAbs(dir) || path.Clean(dir) != dir || dir == "/" || !printable(dir) {
-		return "", errors.New("give plain absolute paths below /, such as /home/user")
+	dir = strings.TrimSuffix(dir, "/")
+	return dir, CheckDirectory(dir)
+}
+
+// CheckDirectory refuses a path at which a sandbox cannot have a file system of its own.
+func CheckDirectory(dir string) error {
+	if !path.IsAbs(dir) || path.Clean(dir) != dir || dir == "/" || !printable(dir) {
+		return errors.New("give plain absolute paths below /, such as /home/user")
+	}
+	// gVisor would mount it, but splits and trims the paths that it is told to checkpoint.
+	if strings.ContainsAny(dir, ",:") || strings.HasSuffix(dir, " ") {
+		return errors.New("a directory with a comma, a colon or a final space in its path cannot be snapshotted")
 	}
 	for _, reserved := range []string{"/.bulkhead", "/dev", "/proc", "/sys"} {
 		if within(dir, reserved) {
-			return "", fmt.Errorf("%s belongs to the platform; remove it", reserved)
+			return fmt.Errorf("%s belongs to the platform; remove it", reserved)
 		}
 	}
-	return dir, nil
+	return nil
 }
 
 func within(name, dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }

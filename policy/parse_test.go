@@ -127,6 +127,7 @@ func TestFaultsHaveALineAndAFix(t *testing.T) {
 		header + "budgets: {requests: 0}":     "p.yaml:3: requests",
 		header + "secrets: [a-b, a_b]":        "two secrets use the variable A_B",
 		header + "sandbox: {writable: /proc}": "belongs to the platform",
+		header + "sandbox: {writable: /a:b}":  "cannot be snapshotted",
 		header + "rules: &a [*a]":             "aliases expand too far",
 		bomb:                                  "aliases expand too far",
 		header + "gates: [{name: a, host: a.test}, {name: a, host: b.test}]":    `two of gate "a"`,

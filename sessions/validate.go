@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"path"
 	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
+	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/scheduler"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -109,13 +109,8 @@ func checkDirectories(field string, dirs []string) error {
 		if err := checkPath(field, dir); err != nil {
 			return err
 		}
-		if !path.IsAbs(dir) || path.Clean(dir) != dir || dir == "/" {
-			return problem.Invalid(field, "%q must be a plain absolute path below /, such as /home/user", dir)
-		}
-		for _, reserved := range []string{"/.bulkhead", "/dev", "/proc", "/sys"} {
-			if within(dir, reserved) {
-				return problem.Invalid(field, "%s belongs to the platform", reserved)
-			}
+		if err := policy.CheckDirectory(dir); err != nil {
+			return problem.Invalid(field, "%q: %v", dir, err)
 		}
 		for _, other := range dirs[:i] {
 			if within(dir, other) || within(other, dir) {
