@@ -165,8 +165,7 @@ func (l *load) finish(t *testing.T, kept []string) {
 		for _, worker := range l.workers {
 			assert.Empty(c, slices.DeleteFunc(devproc.Traces(worker.layout(), "ses_"), func(trace string) bool {
 				line, _ := os.ReadFile(strings.Fields(trace + " x")[1] + "/cgroup")
-				command, _ := os.ReadFile(strings.Fields(trace + " x")[1] + "/cmdline")
-				return slices.ContainsFunc(kept, func(id string) bool { return strings.Contains(trace+string(line)+string(command), id) })
+				return slices.ContainsFunc(kept, func(id string) bool { return strings.Contains(trace+string(line), id) })
 			}))
 		}
 	}, time.Minute, 300*time.Millisecond)

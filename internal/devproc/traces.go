@@ -20,7 +20,9 @@ func Traces(layout host.Layout, prefix string) (found []string) {
 		line, _ := os.ReadFile(process + "/cmdline")
 		cgroups, _ := os.ReadFile(process + "/cgroup")
 		if belongs(string(line)) || belongs(string(cgroups)) {
-			found = append(found, fmt.Sprintf("process %s %.100q", process, line))
+			// Where it waits and all of its arguments tell a stuck process from a slow one.
+			waiting, _ := os.ReadFile(process + "/wchan")
+			found = append(found, fmt.Sprintf("process %s in %s: %q", process, waiting, line))
 		}
 	}
 	mounts, _ := os.ReadFile("/proc/self/mountinfo")
