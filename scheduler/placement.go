@@ -82,7 +82,9 @@ func Place(tx *store.Tx, wanted Wanted) (workerID string, _ error) {
 	var refused []string
 	for len(refused) < maxGrounds {
 		chosen, err := wanted.choose(tx, serving, store.If(refused != nil, store.Where("pool || ' ' || build NOT IN ?", refused)))
-		if err != nil {
+		if store.Deadlocked(err) { // a fork holds the workers that it has filled while it waits for another
+			return "", problem.New(sdk.CodeNoCapacity, "another request is taking the last room")
+		} else if err != nil {
 			return "", err
 		} else if chosen == nil {
 			break

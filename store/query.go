@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
@@ -17,6 +18,12 @@ var (
 	ErrNotFound  = gorm.ErrRecordNotFound
 	ErrDuplicate = gorm.ErrDuplicatedKey
 )
+
+// Deadlocked reports whether Postgres gave up a statement because two transactions waited for each other.
+func Deadlocked(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && failure.Code == "40P01"
+}
 
 // Clause narrows, orders or locks a query. None can widen it past its scope.
 type Clause struct{ apply func(*gorm.DB) *gorm.DB }
