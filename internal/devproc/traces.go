@@ -41,7 +41,8 @@ func Traces(layout host.Layout, prefix string) (found []string) {
 			if named {
 				found = append(found, path)
 			}
-			if entry != nil && entry.IsDir() && (named || entry.Name() == "snapshots") {
+			// The last two hold images: walking those would take longer than callers wait.
+			if entry != nil && entry.IsDir() && (named || entry.Name() == "layers" || entry.Name() == "rootfs") {
 				return filepath.SkipDir
 			}
 			return nil
