@@ -52,7 +52,7 @@ func TestExportAndVerifyOnTheCommandLine(t *testing.T) {
 
 func TestAWorkloadsTextStaysText(t *testing.T) {
 	b := newBox(t, sdk.SessionRequest{Purpose: "=1+1"})
-	b.try("=cmd|calc")
+	b.try("=cmd||calc") // the halves of a pipeline would complain in either order, and the rerun differ
 	b.try(" @SUM(1)")
 	b.exec(sdk.ExecRequest{Argv: []string{"printf", "\x1b[2J\x1b]0;title\a\u202e\r\nforged line"}})
 	b.write("\x1b[31mred", "x")
@@ -74,7 +74,7 @@ func TestAWorkloadsTextStaysText(t *testing.T) {
 		}
 		summaries = append(summaries, row[len(row)-1])
 	}
-	assert.Contains(t, summaries, "'=cmd|calc")
+	assert.Contains(t, summaries, "'=cmd||calc")
 }
 
 func TestOCSF(t *testing.T) {

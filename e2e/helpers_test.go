@@ -230,7 +230,7 @@ func finish(t *testing.T, cmd *exec.Cmd) cliResult {
 func (c cli) ok(t *testing.T, args ...string) string {
 	t.Helper()
 	result := c.run(t, args...)
-	require.Zero(t, result.status, "%v: %s", args, result.stderr)
+	require.Zero(t, result.status, "%v: %s%s", args, result.stdout, result.stderr)
 	return strings.TrimSpace(result.stdout)
 }
 
