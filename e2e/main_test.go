@@ -5,9 +5,11 @@ package e2e
 import (
 	"cmp"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
@@ -18,6 +20,7 @@ import (
 var (
 	// program can be replaced, for example by a build with the race detector.
 	program = cmp.Or(os.Getenv("BULKHEAD_E2E_PROGRAM"), "../bin/bulkhead")
+	queue   = flag.String("queue", "", "a directory, shared with other processes, that has a file NUMBER.NAME for each test to run")
 	// shared serves every test that leaves the deployment itself alone.
 	shared       *devproc.Dev
 	client       *sdk.Client
@@ -31,7 +34,7 @@ func TestMain(m *testing.M) {
 	status := 1
 	err := startShared()
 	if err == nil {
-		status = storetest.Main(m)
+		status = runTests(m)
 	}
 	for _, remove := range removals {
 		err = errors.Join(err, remove())
@@ -41,6 +44,22 @@ func TestMain(m *testing.M) {
 		status = 1
 	}
 	os.Exit(status)
+}
+
+// runTests takes each test of the queue whose file it is the first to remove.
+func runTests(m *testing.M) (status int) {
+	defer storetest.Stop()
+	if flag.Parse(); *queue == "" {
+		return m.Run()
+	}
+	waiting, _ := filepath.Glob(filepath.Join(*queue, "*"))
+	for _, path := range waiting {
+		if os.Remove(path) == nil {
+			_ = flag.Set("test.run", "^"+filepath.Ext(path)[1:]+"$")
+			status = max(status, m.Run())
+		}
+	}
+	return status
 }
 
 func startShared() (err error) {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the end-to-end tests whose names match a pattern, or all of them. They spend much
-# of their time waiting, so they are dealt out to processes that each have a deployment.
+# of their time waiting, so processes that each have a deployment take them from one queue.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
@@ -12,11 +12,13 @@ go test -race -c -o "$work/e2e.test" .
 mapfile -t tests < <(sed -n 's/^func \(Test[A-Za-z0-9_]*\)(t \*testing.T).*/\1/p' ./*_test.go | grep -E "${1:-.}")
 [ ${#tests[@]} -gt 0 ] || die "no test matches ${1:-}"
 
+mkdir "$work/queue"
+for i in "${!tests[@]}"; do touch "$work/queue/$((1000 + i)).${tests[i]}"; done
+
 running=()
 for ((shard = 0; shard < shards && shard < ${#tests[@]}; shard++)); do
-  share=$(printf '%s\n' "${tests[@]}" | awk -v shard="$shard" -v of="$shards" '(NR - 1) % of == shard' | paste -sd'|')
   # sudo resets the PATH, where the tests look for node and Chromium.
-  as_root env "PATH=$PATH:/usr/sbin:/sbin" "$work/e2e.test" -test.v -test.timeout 30m -test.run "^($share)\$" >"$work/$shard.log" 2>&1 &
+  as_root env "PATH=$PATH:/usr/sbin:/sbin" "$work/e2e.test" -test.v -test.timeout 10m -queue "$work/queue" >"$work/$shard.log" 2>&1 &
   running+=($!)
 done
 status=0
@@ -25,7 +27,8 @@ for shard in "${!running[@]}"; do
     grep '^--- ' "$work/$shard.log"
   else
     status=1
-    grep -v '^=== ' "$work/$shard.log"
+    grep -v -e '^=== ' -e '^PASS$' "$work/$shard.log"
   fi
 done
+rmdir "$work/queue" || die "some tests were not run"
 exit $status
