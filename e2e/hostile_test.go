@@ -141,7 +141,7 @@ func TestAHostileGuestAgentHarmsOnlyItsSession(t *testing.T) {
 	go func() { suffering.Wait(); close(over) }()
 	select {
 	case <-over:
-	case <-time.After(4 * time.Minute):
+	case <-time.After(150 * time.Second):
 		t.Error("a call is still waiting for the agent")
 	}
 	stop()
