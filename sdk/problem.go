@@ -13,6 +13,7 @@ const (
 	CodeTenantSuspended     = "tenant_suspended"
 	CodeIssuerUnavailable   = "issuer_unavailable"
 	CodeQuotaExceeded       = "quota_exceeded"
+	CodeRateLimited         = "rate_limited"
 	CodeConflict            = "conflict"
 	CodeTaskEnded           = "task_ended"
 	CodeNotFound            = "not_found"

@@ -50,6 +50,7 @@ func (s *Server) forWorker(serve func(w http.ResponseWriter, r *http.Request, wo
 			workerID, err = s.Scheduler.Authenticate(r.Context(), secret)
 		}
 		if err == nil {
+			door.Recognise(r.Context())
 			err = serve(w, r, workerID)
 		}
 		if reported, ok := errors.AsType[*wire.Error](err); ok {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -20,6 +21,7 @@ func (s *Server) writeOAuth(w http.ResponseWriter, r *http.Request, document map
 		status, document = http.StatusBadRequest, map[string]any{"error": waiting}
 	} else if err != nil {
 		p := s.door.Explain(r.Context(), err)
+		maps.Copy(w.Header(), door.ProblemHeaders(p))
 		status, document = p.Status, map[string]any{"error": p.Code, "error_description": p.Detail}
 	}
 	door.WriteJSON(w, status, document)
@@ -27,6 +29,10 @@ func (s *Server) writeOAuth(w http.ResponseWriter, r *http.Request, document map
 
 func (s *Server) beginDeviceLogin(w http.ResponseWriter, r *http.Request) {
 	boundForm(w, r)
+	if err := door.CheckStranger(r.Context()); err != nil {
+		s.writeOAuth(w, r, nil, err)
+		return
+	}
 	address, _, _ := net.SplitHostPort(r.RemoteAddr)
 	deviceCode, userCode, err := s.Tenants.BeginDeviceLogin(r.Context(), address)
 	query := url.Values{}
@@ -44,6 +50,10 @@ func (s *Server) beginDeviceLogin(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) pollDeviceLogin(w http.ResponseWriter, r *http.Request) {
 	boundForm(w, r)
+	if door.CheckStranger(r.Context()) != nil {
+		s.writeOAuth(w, r, nil, tenants.DeviceError("slow_down"))
+		return
+	}
 	var document map[string]any
 	granted, err := s.Tenants.PollDeviceLogin(r.Context(), r.PostFormValue("device_code"))
 	if err == nil {

@@ -32,9 +32,11 @@ func (s *Server) linkLabel(r *http.Request) (label string, under bool) {
 func (s *Server) serveLink(w http.ResponseWriter, r *http.Request, label string) error {
 	query, header := r.URL.Query().Get(sdk.LinkTokenParameter), r.Header.Get(sdk.LinkTokenHeader)
 	visit, err := s.Sessions.FindLink(r.Context(), label, cmp.Or(header, query, s.readCookie(r, linkCookie)))
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	door.Recognise(r.Context())
+	switch {
 	case query != "" && !visit.Public && r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Mode") == "navigate":
 		// The page must not find the token in its own address.
 		s.setCookie(w, linkCookie, cmp.Or(header, query), time.Until(visit.ExpiresAt))

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -46,6 +47,7 @@ type Services struct {
 	Audit     *audit.Service
 	Scheduler *scheduler.Scheduler
 	Log       *slog.Logger
+	Limits    door.Limits
 }
 
 // Server is an http.Handler for the whole API.
@@ -66,7 +68,7 @@ type Server struct {
 // New returns the server.
 func New(services Services) *Server {
 	s := &Server{Services: services, mux: http.NewServeMux(), rawBodies: map[string]bool{}}
-	s.door = &door.Door{Tenants: s.Tenants, Audit: s.Audit, Log: s.Log}
+	s.door = &door.Door{Tenants: s.Tenants, Audit: s.Audit, Log: s.Log, Throttle: door.NewThrottle(s.Limits)}
 	s.E2B = e2b.New(s.door, s.Builds, s.proxyToPort)
 	app := fiber.New(fiber.Config{
 		// Without Immutable, a parameter that is kept changes with the next request.
@@ -110,7 +112,7 @@ func New(services Services) *Server {
 	s.claimRoutes()
 	s.signInRoutes()
 	ui.New(ui.Config{
-		Tenants: s.Tenants, Sessions: s.Sessions, Builds: s.Builds, Audit: s.Audit, Assurance: s.Assurance, Scheduler: s.Scheduler, API: s, Explain: s.door.Explain,
+		Tenants: s.Tenants, Sessions: s.Sessions, Builds: s.Builds, Audit: s.Audit, Assurance: s.Assurance, Scheduler: s.Scheduler, API: s, Door: s.door,
 		SignIn: func(r *http.Request) string { return s.readCookie(r, signInCookie) },
 	}).Register(s.mux)
 
@@ -127,7 +129,7 @@ func New(services Services) *Server {
 // HTTP returns an http.Server with the limits that the API documents. Streams
 // and tunnels end when ctx does.
 func (s *Server) HTTP(ctx context.Context) *http.Server {
-	return &http.Server{
+	server := &http.Server{
 		Handler:           s,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: 10 * time.Second,
@@ -136,11 +138,22 @@ func (s *Server) HTTP(ctx context.Context) *http.Server {
 		MaxHeaderBytes: 4 * maxHeaders,
 		ErrorLog:       slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 	}
+	s.door.Throttle.Guard(server)
+	return server
 }
+
+// fixedPath matches what is the same for everyone, and what a probe or a signed-in person's browser needs even in a flood.
+var fixedPath = regexp.MustCompile(`^/(healthz|readyz|openapi\.json|assets/.*)$`)
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	door.AwaitBody(w, r)
-	if label, under := s.linkLabel(r); under && e2b.IsHost(label) {
+	label, under := s.linkLabel(r)
+	if under || e2b.Claims(r) || !fixedPath.MatchString(r.URL.Path) {
+		var leave func()
+		r, leave = s.door.Throttle.Arrive(r)
+		defer leave()
+	}
+	if under && e2b.IsHost(label) {
 		named("e2b-host", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.E2B.ServeHost(w, r, label) })).ServeHTTP(w, r)
 		return
 	} else if under {
@@ -194,10 +207,8 @@ func describeCall(r *http.Request) audit.Call {
 
 func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.Caller) error {
 	// An agent's flood must not keep its owner from ending it, or an operator from acting.
-	if (!stops(r) || caller.TaskID != "") && !caller.Operator {
-		if err := s.Tenants.CountRequest(r.Context(), caller); err != nil {
-			return err
-		}
+	if err := s.door.Admit(r.Context(), caller, (stops(r) && caller.TaskID == "") || caller.Operator); err != nil {
+		return err
 	}
 	if _, pattern := s.mux.Handler(r); !s.rawBodies[pattern] {
 		return door.BufferJSON(w, r)

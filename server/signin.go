@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
@@ -58,6 +59,9 @@ func (s *Server) readCookie(r *http.Request, name string) string {
 }
 
 func (s *Server) beginSignIn(w http.ResponseWriter, r *http.Request) error {
+	if err := door.CheckStranger(r.Context()); err != nil {
+		return err
+	}
 	query := r.URL.Query()
 	choice := query.Get("issuer")
 	if choice == "" {
@@ -95,6 +99,9 @@ func localPath(next string) string {
 }
 
 func (s *Server) finishSignIn(w http.ResponseWriter, r *http.Request) error {
+	if err := door.CheckStranger(r.Context()); err != nil {
+		return err
+	}
 	query := r.URL.Query()
 	secret, next, err := s.Tenants.FinishSignIn(r.Context(), tenants.Callback{
 		Path: r.PathValue("issuer"), Pending: s.readCookie(r, pendingCookie),
@@ -123,6 +130,10 @@ func (s *Server) signedIn(serve func(http.ResponseWriter, *http.Request, *tenant
 			http.Redirect(w, r, "/auth/login?"+login.Encode(), http.StatusSeeOther)
 			return nil
 		} else if err != nil {
+			return err
+		}
+		door.Recognise(r.Context())
+		if err := s.door.Admit(r.Context(), caller, true); err != nil {
 			return err
 		}
 		return serve(w, r, caller)

@@ -22,7 +22,10 @@ func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request) {
 	case s.Stopping.Load():
 		err = problem.New(sdk.CodeWorkerUnavailable, "this server is stopping")
 	default:
-		err = s.Scheduler.Serve(w, r, secret, lane, s.workerRoutes)
+		err = s.Scheduler.Serve(w, r, secret, lane, func(workerID string) *http.ServeMux {
+			door.Recognise(r.Context())
+			return s.workerRoutes(workerID)
+		})
 	}
 	if err != nil {
 		s.writeProblem(w, r, err)
@@ -43,6 +46,7 @@ func (s *Server) serveJoin(w http.ResponseWriter, r *http.Request) {
 		s.writeProblem(w, r, err)
 		return
 	}
+	door.Recognise(r.Context())
 	door.WriteJSON(w, http.StatusOK, joined)
 }
 

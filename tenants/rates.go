@@ -1,15 +1,20 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"time"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
 	"github.com/bulkhead-sandbox/bulkhead/internal/transient"
 )
 
 // CountRequest spends one request of each of the caller's quotas, or fails and
 // spends none. So one account's flood does not use up its tenant's.
 func (s *Service) CountRequest(ctx context.Context, caller *Caller) error {
+	if err := s.countCredential(ctx, caller.Spender()); err != nil {
+		return err
+	}
 	var bounded []Applied
 	var allowances []transient.Allowance
 	for _, applied := range caller.quotas {
@@ -25,4 +30,23 @@ func (s *Service) CountRequest(ctx context.Context, caller *Caller) error {
 		return Check(bounded[over.Index], "requests_per_minute", &allowances[over.Index].Limit, over.Used, 1, over.Left)
 	}
 	return nil
+}
+
+// CountExempt counts a request that no quota may refuse, such as a kill. Nothing but the same credential's other such requests can use up its allowance.
+func (s *Service) CountExempt(ctx context.Context, caller *Caller) error {
+	return s.countCredential(ctx, "exempt "+caller.Spender())
+}
+
+func (s *Service) countCredential(ctx context.Context, key string) error {
+	if s.RequestsPerMinute == 0 {
+		return nil
+	} else if over := s.requests.Spend(ctx, []transient.Allowance{{Key: key, Limit: s.RequestsPerMinute, Window: time.Minute}}); over != nil {
+		return problem.RateLimited(over.Left, "this credential has made %d requests in a minute (limits.requests_per_minute)", over.Used)
+	}
+	return nil
+}
+
+// Spender names the credential for the server's own limits. A task's tokens are one, since they can mint more.
+func (c *Caller) Spender() string {
+	return c.TenantID + " " + c.ID + " " + cmp.Or(c.TaskID, c.source.ID)
 }

@@ -45,6 +45,8 @@ type Config struct {
 	// Bus and Limiter are this process's own if they are nil.
 	Bus     *transient.Bus
 	Limiter transient.Limiter
+	// RequestsPerMinute bounds each credential on this server, unless it is 0.
+	RequestsPerMinute int64
 	// BlobDir, Blobs and Retention are for the evidence.
 	BlobDir   string
 	Blobs     blobs.Store
@@ -63,9 +65,10 @@ type Service struct {
 	// Pass is the approval layer's. It fails unless no gate holds a step, or people have approved it.
 	Pass func(*store.Tx, *Caller, Step) error
 
-	issuers issuerSet
-	callers callerCache
-	minted  mintCache
+	issuers  issuerSet
+	callers  callerCache
+	minted   mintCache
+	requests transient.Counter
 	// keys holds unwrapped tenant keys by tenant.
 	keys sync.Map
 }

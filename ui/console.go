@@ -6,7 +6,6 @@
 package ui
 
 import (
-	"context"
 	"crypto/subtle"
 	"errors"
 	"io"
@@ -50,10 +49,10 @@ type Config struct {
 	Audit     *audit.Service
 	Scheduler *scheduler.Scheduler
 	// API serves the downloads and terminals that pages link to.
-	API http.Handler
-	// SignIn returns a browser's sign-in, and Explain what a person may be told of an error.
-	SignIn  func(*http.Request) string
-	Explain func(context.Context, error) *sdk.Problem
+	API  http.Handler
+	Door *door.Door
+	// SignIn returns a browser's sign-in.
+	SignIn func(*http.Request) string
 }
 
 // Console serves the pages.
@@ -94,7 +93,9 @@ func (v *visit) authenticate() (err error) {
 	if !strings.HasPrefix(v.signIn, "bhs_") {
 		return problem.New(sdk.CodeUnauthenticated, "sign in first")
 	}
-	v.caller, err = v.Tenants.Authenticate(v.ctx, v.credential())
+	if v.caller, err = v.Tenants.Authenticate(v.ctx, v.credential()); err == nil {
+		door.Recognise(v.ctx)
+	}
 	return err
 }
 
@@ -131,13 +132,16 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 		} else if v.err == nil {
 			v.err = v.caller.RequireTenant()
 		}
-		if v.admitted = v.err == nil; v.admitted || (v.caller != nil && r.Pattern == joinRoute) {
-			v.err = v.readForm()
+		v.admitted = v.err == nil
+		if v.caller != nil {
+			exempt := !v.admitted || v.caller.Operator || r.Method != http.MethodPost || stopping.MatchString(r.Pattern)
+			if err := v.Door.Admit(v.ctx, v.caller, exempt); err != nil {
+				v.err = err
+			} else if v.admitted || r.Pattern == joinRoute {
+				v.err = v.readForm()
+			}
 		}
 		var shown templ.Component
-		if v.err == nil && v.admitted && !v.caller.Operator && r.Method == http.MethodPost && !stopping.MatchString(r.Pattern) {
-			v.err = v.Tenants.CountRequest(v.ctx, v.caller)
-		}
 		if v.err == nil {
 			if v.admitted && lasting.MatchString(r.Pattern) {
 				var stop func()
@@ -170,6 +174,10 @@ func (v *visit) readForm() error {
 }
 
 func (v *visit) sendToSignIn() {
+	if v.err = door.CheckStranger(v.ctx); v.err != nil {
+		v.finish(nil)
+		return
+	}
 	next := v.r.URL.RequestURI()
 	if current, err := url.Parse(v.r.Header.Get("HX-Current-URL")); v.partial() && err == nil {
 		next = current.RequestURI()
@@ -187,6 +195,8 @@ func (c *Console) enter(w http.ResponseWriter, r *http.Request) {
 		v.goTo(root + "/" + url.PathEscape(named))
 	case err != nil:
 		v.finish(entrance(nil))
+	case !v.ok(v.Door.Admit(v.ctx, v.caller, true)):
+		v.finish(nil)
 	case len(v.caller.Tenants) == 1:
 		v.goTo(root + "/" + url.PathEscape(v.caller.Tenants[0].Name))
 	case len(v.caller.Tenants) == 0 && v.caller.Operator:

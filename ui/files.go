@@ -28,7 +28,7 @@ func (v *visit) files() templ.Component {
 	}
 	page, err := v.Sessions.ListDirectory(v.ctx, v.caller, sessions.FileRef{SessionID: s.ID, Path: directory}, store.Paging{Cursor: v.field("cursor"), Limit: 200})
 	if err != nil {
-		return v.filesPage(s, directory, nil, v.Explain(v.ctx, err))
+		return v.filesPage(s, directory, nil, v.Door.Explain(v.ctx, err))
 	}
 	// Only a guest that lies reports these, and their links would lead elsewhere.
 	page.Items = slices.DeleteFunc(page.Items, func(file sdk.FileInfo) bool {

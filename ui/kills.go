@@ -64,7 +64,7 @@ func (v *visit) previewKill() templ.Component {
 	if v.err = nil; failed == nil {
 		return v.killPreview(request, reach)
 	}
-	refusal := v.Explain(v.ctx, failed)
+	refusal := v.Door.Explain(v.ctx, failed)
 	if refusal.Status >= http.StatusInternalServerError {
 		return v.killPreview(request, nil) // the switch does not depend on its preview
 	}

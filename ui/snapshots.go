@@ -21,7 +21,7 @@ func (v *visit) snapshot() templ.Component {
 	}
 	changes, err := v.Sessions.ListChangedFiles(v.ctx, v.caller, n.ID, store.Paging{Cursor: v.field("cursor"), Limit: 200})
 	if err != nil {
-		return v.snapshotPage(n, nil, v.Explain(v.ctx, err))
+		return v.snapshotPage(n, nil, v.Door.Explain(v.ctx, err))
 	}
 	return v.snapshotPage(n, changes, nil)
 }

@@ -138,7 +138,7 @@ func (v *visit) finish(shown templ.Component) {
 		v.ok(shown.Render(v.ctx, &page))
 	}
 	if v.err != nil {
-		refusal := v.Explain(v.ctx, v.err)
+		refusal := v.Door.Explain(v.ctx, v.err)
 		v.noteRefusal(refusal)
 		page.Reset()
 		status = refusal.Status

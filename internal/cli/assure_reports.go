@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhead-sandbox/bulkhead/assurance/report"
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
@@ -43,7 +43,7 @@ func (a *app) reportCommands() []*cobra.Command {
 
 // loadReport needs no server for a file.
 func (a *app) loadReport(ctx context.Context, given string) (*sdk.Run, error) {
-	saved, err := os.ReadFile(given)
+	saved, err := bounded.ReadFile(given, 64)
 	if err != nil && ids.Valid(given) {
 		client, err := a.client(asAnyone)
 		if err != nil {
@@ -88,7 +88,7 @@ func (a *app) reportDiffCommand() (cmd *cobra.Command) {
 func (a *app) reportVerifyCommand() *cobra.Command {
 	var key func() string
 	cmd := a.checkCommand("verify --key KEY FILE", "Check a signed statement, offline", "", 1, func(files []string) (bool, error) {
-		saved, err := os.ReadFile(files[0])
+		saved, err := bounded.ReadFile(files[0], 64)
 		if err != nil {
 			return false, err
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -53,7 +54,7 @@ func (a *app) codeCommand() *cobra.Command {
 
 // readCode takes a file as an editor may have saved it.
 func readCode(from io.Reader) (string, error) {
-	code, err := io.ReadAll(io.LimitReader(from, 8<<20))
+	code, err := bounded.ReadAll(from, 8)
 	if err == nil && !utf8.Valid(code) {
 		err = errors.New("the code is not UTF-8")
 	}

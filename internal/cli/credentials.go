@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/internal/dev"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
@@ -102,7 +103,7 @@ func readLogin() (login savedLogin, _ error) {
 	if err != nil {
 		return login, nil //nolint:nilerr // with no home directory, nothing was saved
 	}
-	content, err := os.ReadFile(path)
+	content, err := bounded.ReadFile(path, 1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return login, nil
 	} else if err != nil {

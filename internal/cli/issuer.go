@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -79,9 +80,9 @@ func parseRule(text string) (rule sdk.ClaimRule, _ error) {
 func readSecret(path string) (secret string, err error) {
 	var content []byte
 	if path == "-" {
-		content, err = io.ReadAll(os.Stdin)
+		content, err = bounded.ReadAll(os.Stdin, 1)
 	} else {
-		content, err = os.ReadFile(path)
+		content, err = bounded.ReadFile(path, 1)
 	}
 	if secret = strings.TrimSpace(string(content)); err == nil && secret == "" {
 		err = errors.New("it is empty")

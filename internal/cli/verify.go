@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/proof"
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -22,7 +23,7 @@ func (a *app) exportCommand() *cobra.Command {
 		Use: "export -o FILE", Short: "Export the tenant's evidence, or a task's or a session's", Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			if since != "" {
-				saved, err := os.ReadFile(since)
+				saved, err := bounded.ReadFile(since, 1)
 				_, tree, errParse := proof.ParseCheckpoint(saved)
 				if scope.SinceSize = tree.N; cmp.Or(err, errParse) != nil {
 					return fmt.Errorf("--since %s: %w", since, cmp.Or(err, errParse))
@@ -43,7 +44,7 @@ func keyFlag(cmd *cobra.Command) func() string {
 	key := cmd.Flags().String("key", "", "the verifier `key`, or a file that holds it")
 	_ = cmd.MarkFlagRequired("key")
 	return func() string {
-		if saved, err := os.ReadFile(*key); err == nil {
+		if saved, err := bounded.ReadFile(*key, 1); err == nil {
 			return string(saved)
 		}
 		return *key
@@ -80,7 +81,7 @@ func (a *app) verifyCommand() *cobra.Command {
 func verifyFile(path, key, since string) (_ *proof.Report, err error) {
 	var earlier []byte
 	if since != "" {
-		if earlier, err = os.ReadFile(since); err != nil {
+		if earlier, err = bounded.ReadFile(since, 1); err != nil {
 			return nil, err
 		}
 	}

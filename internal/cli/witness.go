@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/google/renameio/v2"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/bulkhead-sandbox/bulkhead/evidence/proof"
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -73,7 +73,7 @@ func (a *app) witnessCommand() *cobra.Command {
 			return err
 		}
 		verdict := "The log has only grown, to %d records."
-		if saved, err := os.ReadFile(args[0]); errors.Is(err, fs.ErrNotExist) {
+		if saved, err := bounded.ReadFile(args[0], 1); errors.Is(err, fs.ErrNotExist) {
 			verdict = "Saved a first checkpoint, of %d records."
 		} else if err := cmp.Or(err, now.extends(ctx, client, saved)); err != nil {
 			return fmt.Errorf("%s: %w", args[0], err)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/internal/seal"
 )
 
@@ -46,7 +47,7 @@ func Roots(key string, paths []string) (*x509.CertPool, error) {
 	}
 	pool, err := x509.SystemCertPool()
 	for i := 0; i < len(paths) && err == nil; i++ {
-		if roots, err := os.ReadFile(paths[i]); err != nil {
+		if roots, err := bounded.ReadFile(paths[i], 16); err != nil {
 			return nil, fmt.Errorf("%s: %w", key, err)
 		} else if !pool.AppendCertsFromPEM(roots) {
 			return nil, fmt.Errorf("%s: %s holds no PEM certificate", key, paths[i])

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"os"
 	"reflect"
 	"strings"
 	"time"
@@ -16,7 +15,9 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/blobs"
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
+	"github.com/bulkhead-sandbox/bulkhead/server/door"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
@@ -42,6 +43,7 @@ type Config struct {
 	UsagePeriod       time.Duration            `yaml:"usage_period"`
 	IssuerKeyLifetime time.Duration            `yaml:"issuer_key_lifetime"`
 	Operators         []tenants.PlatformIssuer `yaml:"operators"`
+	Limits            door.Limits              `yaml:"limits"`
 	Evidence          Evidence                 `yaml:"evidence"`
 	Gateway           Gateway                  `yaml:"gateway"`
 	Images            Images                   `yaml:"images"`
@@ -78,12 +80,13 @@ func Load(path string) (Config, error) {
 		ResultRetention:   24 * time.Hour,
 		UsagePeriod:       time.Hour,
 		IssuerKeyLifetime: 5 * time.Minute,
+		Limits:            door.Limits{RequestsPerMinute: 60_000, RequestsAtOnce: 10_000, AnonymousPerMinute: 3000, WaitingConnections: 4096},
 		Evidence:          Evidence{Retention: 90 * 24 * time.Hour, MinRetention: 24 * time.Hour},
 		Images:            Images{MaxMiB: 10 << 10, CacheMiB: 20 << 10, FetchTimeout: 10 * time.Minute},
 		Worker:            Worker{Lease: time.Minute, MaxSessions: 500, WarmSandboxes: 16, MinFreeDiskMiB: 1024, MemoryOvercommit: 8},
 	}
 	if path != "" {
-		saved, err := os.ReadFile(path)
+		saved, err := bounded.ReadFile(path, 16)
 		if err != nil {
 			return config, err
 		} else if err := config.parse(saved); err != nil {
@@ -128,6 +131,8 @@ func (c *Config) check() error {
 		return errors.New("result_retention must be at least 1s")
 	case c.Evidence.MinRetention < time.Second || c.Evidence.Retention < c.Evidence.MinRetention:
 		return errors.New("evidence.min_retention must be at least 1s, and evidence.retention no less than it")
+	case c.Limits.RequestsPerMinute < 1 || c.Limits.RequestsAtOnce < 1 || c.Limits.AnonymousPerMinute < 1 || c.Limits.WaitingConnections < 1:
+		return errors.New("each number under limits must be at least 1")
 	case c.Worker.Lease < 2*time.Second:
 		return errors.New("worker.lease must be at least 2s")
 	case c.Worker.MinFreeDiskMiB < 0:

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -49,6 +50,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"worker:\n  leese: 30s":                    "line 2.*leese",
 		"worker:\n  lease: 60":                     "line 2.*60",
 		"worker:\n  max_sessions: 0":               "max_sessions",
+		"limits: {waiting_connections: 0}":         "at least 1",
+		"limits: {proxies: [10.0.0.1]}":            "10.0.0.1.*no '/'",
 		"listen: a\nlisten: b":                     "listen",
 		"listen: a\n---\nlisten: b":                "more than one",
 		"database: mysql://u:hunter2@h":            "postgres://",
@@ -66,7 +69,7 @@ func TestTheEnvironmentOverridesTheFile(t *testing.T) {
 	require.NoError(t, os.WriteFile(secret, []byte("\ufeff#not: {yaml\r\n"), 0o600))
 	for name, value := range map[string]string{
 		"WORKER_LEASE": "5s", "S3_SECRET_ACCESS_KEY_FILE": secret, "TRUST": "a.pem, b.pem", "LOG_LEVEL": "debug", "LISTEN": "",
-		"GATEWAY_UPSTREAMS": `{"b.test:443": "127.0.0.1:2"}`, "PORT": "tcp://10.0.0.1:7700",
+		"GATEWAY_UPSTREAMS": `{"b.test:443": "127.0.0.1:2"}`, "PORT": "tcp://10.0.0.1:7700", "LIMITS_PROXIES": "10.0.0.0/8, fd00::/8",
 	} {
 		t.Setenv("BULKHEAD_"+name, value)
 	}
@@ -75,13 +78,15 @@ func TestTheEnvironmentOverridesTheFile(t *testing.T) {
 	assert.Equal(t,
 		[]any{"127.0.0.1:9", 5 * time.Second, int64(3), "#not: {yaml", []string{"a.pem", "b.pem"}, slog.LevelDebug, map[string]Upstream{"b.test:443": {Address: "127.0.0.1:2"}}},
 		[]any{got.Listen, got.Worker.Lease, got.Worker.MaxSessions, got.S3.SecretAccessKey, got.Trust, got.Log.Level, got.Gateway.Upstreams})
+	assert.Equal(t, "[10.0.0.0/8 fd00::/8]", fmt.Sprint(got.Limits.Proxies))
 	assert.ErrorContains(t, got.Gateway.RequireNamedTenants(), "must name its tenants")
 }
 
 func TestMistakesInTheEnvironmentAreNamedWithoutTheirSecret(t *testing.T) {
 	for variable, mentions := range map[string]string{
 		"WORKER_LEASE=soon": "BULKHEAD_WORKER_LEASE", "WORKER_LEASE=1s": "at least 2s", "DATABASE_FILE=/absent": "BULKHEAD_DATABASE_FILE", "MASTER_KEY_FILE=/dev/null": "is empty",
-		"MASTER_KEY=hunter2": "32 bytes in base64", "DATABASE=mysql://a:hunter2@b": "postgres://", "PEERS_LISTEN=:7701": "master_key", "TLS_KEY=k": "go together",
+		"REDIS_FILE=/dev/zero": "over the limit of 16 MiB",
+		"MASTER_KEY=hunter2":   "32 bytes in base64", "DATABASE=mysql://a:hunter2@b": "postgres://", "PEERS_LISTEN=:7701": "master_key", "TLS_KEY=k": "go together",
 		"WORKER_SERVER_URL=https://a.test,http://10.0.0.1": "must be https", "WORKER_SERVER_URL=https://a:hunter2@a.test": "must be a URL",
 	} {
 		t.Run(mentions, func(t *testing.T) {

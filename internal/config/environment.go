@@ -3,11 +3,15 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
 )
 
 // override sets each key from the variable that is named after its path, such as
@@ -32,7 +36,7 @@ func variable(name string) (string, error) {
 	} else if text != "" {
 		return "", fmt.Errorf("both %s and %[1]s_FILE are set; keep one", name)
 	}
-	saved, err := os.ReadFile(path)
+	saved, err := bounded.ReadFile(path, 16)
 	if err != nil {
 		return "", fmt.Errorf("%s_FILE: %w", name, err)
 	} else if text = strings.TrimSpace(strings.TrimPrefix(string(saved), "\ufeff")); text == "" {
@@ -43,12 +47,14 @@ func variable(name string) (string, error) {
 	return text, nil
 }
 
+var plainLists = []reflect.Type{reflect.TypeFor[[]string](), reflect.TypeFor[[]netip.Prefix]()}
+
 // assign takes text as it is for a string, and as YAML for anything else. A list needs no brackets.
 func assign(field reflect.Value, name, text string) error {
 	if field.Kind() == reflect.String {
 		field.SetString(strings.TrimSpace(text))
 		return nil
-	} else if field.Kind() == reflect.Slice && field.Type().Elem().Kind() == reflect.String && !strings.HasPrefix(text, "[") {
+	} else if slices.Contains(plainLists, field.Type()) && !strings.HasPrefix(text, "[") {
 		text = "[" + text + "]"
 	}
 	field.SetZero()

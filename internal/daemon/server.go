@@ -90,6 +90,7 @@ func (s *Server) wire(master seal.Ring, setting Setting) error {
 	settings := tenants.Config{
 		DB: s.db, Log: o.Logger, MasterKey: master, URL: cmp.Or(strings.TrimSuffix(o.PublicURL, "/"), setting.URL), Guard: guard, PlatformIssuers: slices.Clone(o.Operators),
 		KeyLifetime: o.IssuerKeyLifetime, UsagePeriod: o.UsagePeriod, BlobDir: o.serverPath("blobs"), Blobs: stored, Retention: o.Evidence.Retention,
+		RequestsPerMinute: o.Limits.RequestsPerMinute,
 	}
 	if setting.BuiltIn != nil {
 		settings.PlatformIssuers = append(settings.PlatformIssuers, setting.BuiltIn(settings.URL, master))
@@ -111,7 +112,7 @@ func (s *Server) wire(master seal.Ring, setting Setting) error {
 	identity.RulesChanged, identity.Pass = below.RulesChanged, below.Approvals.Pass
 	auditing := audit.New(audit.Config{Tenants: identity, Sessions: below, MinRetention: o.Evidence.MinRetention})
 	s.Server = server.New(server.Services{
-		Tenants: identity, Scheduler: placement, Sessions: below, Builds: builds.New(below), Audit: auditing, Log: o.Logger,
+		Tenants: identity, Scheduler: placement, Sessions: below, Builds: builds.New(below), Audit: auditing, Log: o.Logger, Limits: o.Limits,
 		Assurance: assurance.New(probes.Services{Tenants: identity, Sessions: below, Audit: auditing, API: own}),
 	})
 	return nil

@@ -4,7 +4,9 @@ package problem
 
 import (
 	"fmt"
+	"math"
 	"net/http"
+	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
@@ -36,6 +38,7 @@ var kinds = map[string]kind{
 	sdk.CodeConflict:            {status: http.StatusConflict},
 	sdk.CodeTaskEnded:           {status: http.StatusConflict},
 	sdk.CodeQuotaExceeded:       {status: http.StatusTooManyRequests, retryable: true},
+	sdk.CodeRateLimited:         {status: http.StatusTooManyRequests, retryable: true},
 	sdk.CodeIssuerUnavailable:   {status: http.StatusServiceUnavailable, retryable: true},
 	sdk.CodeNotFound:            {status: http.StatusNotFound},
 	sdk.CodeProcessNotFound:     {status: http.StatusNotFound},
@@ -84,3 +87,11 @@ func Invalid(field, format string, args ...any) *sdk.Problem {
 // NotFound says the same of a resource that does not exist and of one that
 // belongs to someone else.
 func NotFound(resource string) *sdk.Problem { return New(sdk.CodeNotFound, "no such %s", resource) }
+
+// RateLimited refuses at one of the server's own limits, which are no tenant's quota.
+func RateLimited(wait time.Duration, format string, args ...any) *sdk.Problem {
+	p := New(sdk.CodeRateLimited, format, args...)
+	p.RetryAfterSeconds = int64(math.Ceil(wait.Seconds()))
+	p.Detail += fmt.Sprintf("; retry in %d s", p.RetryAfterSeconds)
+	return p
+}

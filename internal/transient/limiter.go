@@ -65,3 +65,13 @@ func (c *Counter) Spend(_ context.Context, allowances []Allowance) *Excess {
 	maps.Copy(c.windows, counted)
 	return nil
 }
+
+// Spent says whether an allowance is used up, and spends nothing.
+func (c *Counter) Spent(allowance Allowance) *Excess {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w := c.windows[allowance.Key]; w.used >= allowance.Limit && time.Now().Before(w.ends) {
+		return &Excess{Used: w.used, Left: time.Until(w.ends)}
+	}
+	return nil
+}

@@ -1,5 +1,5 @@
 // Package door is what the front doors share: one authentication, one record of
-// refusals, and the same limits on bodies and streams.
+// refusals, and the same limits on connections, rates, bodies and streams.
 package door
 
 import (
@@ -18,9 +18,10 @@ import (
 
 // Door lets callers in, and records those that it turns away.
 type Door struct {
-	Tenants *tenants.Service
-	Audit   *audit.Service
-	Log     *slog.Logger
+	Tenants  *tenants.Service
+	Audit    *audit.Service
+	Log      *slog.Logger
+	Throttle *Throttle
 }
 
 type (
@@ -46,14 +47,35 @@ func (d *Door) Enter(r *http.Request, token string, call audit.Call) (_ *http.Re
 	} else if err != nil {
 		return r, leave, err
 	} else {
+		Recognise(ctx)
 		call.TenantID, call.TaskID, call.Actor = caller.TenantID, cmp.Or(caller.TaskID, call.TaskID), caller.Actor()
 		ctx, leave = d.Tenants.Watch(context.WithValue(ctx, callerKey{}, caller), credential, caller)
 	}
 	return r.WithContext(context.WithValue(ctx, callKey{}, call)), leave, err
 }
 
+// Admit counts a known caller's request, which lasts as long as ctx. One that is exempt is in no quota,
+// and has room of its own, so that nobody else's flood can refuse it.
+func (d *Door) Admit(ctx context.Context, caller *tenants.Caller, exempt bool) error {
+	count, key := d.Tenants.CountRequest, caller.TenantID
+	if exempt {
+		count, key = d.Tenants.CountExempt, caller.Spender()
+	}
+	err := count(ctx, caller)
+	if sdk.HasCode(err, sdk.CodeRateLimited) {
+		throttled.WithLabelValues("requests_per_minute").Inc()
+	}
+	if err != nil {
+		return err
+	}
+	return d.Throttle.occupy(ctx, key)
+}
+
 // Explain hides the cause of an unexpected error from the caller, and logs it.
 func (d *Door) Explain(ctx context.Context, err error) *sdk.Problem {
+	if sdk.HasCode(err, sdk.CodeUnauthenticated) || sdk.HasCode(err, sdk.CodeNotFound) {
+		err = cmp.Or(CheckStranger(ctx), err)
+	}
 	if known, ok := errors.AsType[*sdk.Problem](err); ok {
 		return known
 	}

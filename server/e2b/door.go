@@ -88,8 +88,8 @@ func (d *Door) enter(w http.ResponseWriter, r *http.Request, token, sessionID st
 	defer leave()
 	caller := door.Caller(r.Context())
 	// A flood must not keep its owner from ending it.
-	if err == nil && (r.Pattern != killRoute || caller.TaskID != "") {
-		err = d.Tenants.CountRequest(r.Context(), caller)
+	if err == nil {
+		err = d.Admit(r.Context(), caller, r.Pattern == killRoute && caller.TaskID == "")
 	}
 	if err == nil {
 		err = serve(call{d, r.Context(), caller, w, r, sessionID})

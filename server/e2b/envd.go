@@ -56,7 +56,7 @@ func (d *Door) serveEnvd(w http.ResponseWriter, r *http.Request, sandbox, port s
 // enterSandbox answers alike for a wrong token and for a sandbox that has gone.
 func (d *Door) enterSandbox(w http.ResponseWriter, r *http.Request, found holder, serve func(call) error) *sdk.Problem {
 	if found.token == "" {
-		return problem.NotFound("sandbox for this token")
+		return d.Explain(r.Context(), problem.NotFound("sandbox for this token"))
 	}
 	return d.enter(w, r, found.token, found.sessionID, serve)
 }

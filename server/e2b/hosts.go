@@ -31,7 +31,7 @@ func (d *Door) ServeHost(w http.ResponseWriter, r *http.Request, label string) {
 	number, errPort := strconv.ParseUint(port, 10, 16)
 	public := r.Header.Get(trafficHeader) == ""
 	found, asked, err := d.findVisited(r, sessionID(sandbox), public)
-	refusal := problem.NotFound("public port; the policy must open it as public, and a private one needs the header " + trafficHeader)
+	var refusal *sdk.Problem
 	if errPort != nil {
 		refusal = problem.Invalid("host", "%s is not a port", port)
 	} else if err != nil {
@@ -42,6 +42,8 @@ func (d *Door) ServeHost(w http.ResponseWriter, r *http.Request, label string) {
 		refusal = d.enterSandbox(w, r, found, func(c call) error {
 			return c.visit(uint16(number), public, maskedHost(asked.Network.MaskRequestHost, port))
 		})
+	} else {
+		refusal = d.Explain(r.Context(), problem.NotFound("public port; the policy must open it as public, and a private one needs the header "+trafficHeader))
 	}
 	if refusal != nil {
 		status, message := envdError(refusal)

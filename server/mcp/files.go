@@ -22,6 +22,9 @@ import (
 // maxEdited bounds a file that the server holds whole, and maxSkipped how far it looks for a line.
 const maxEdited, maxSkipped = 4 << 20, 64 << 20
 
+// maxEdits is how many such files one tenant can have held at once.
+const maxEdits = 8
+
 type (
 	readInput struct {
 		Path      string `json:"path" jsonschema:"Absolute, or relative to the working directory"`
@@ -135,6 +138,11 @@ func (v *visit) writeFile(in writeInput) (*mcpsdk.CallToolResult, error) {
 }
 
 func (v *visit) editFile(in editInput) (*mcpsdk.CallToolResult, error) {
+	done, err := v.edits.Take(v.ctx, v.caller.TenantID, maxEdits)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	body, err := v.open(in.Path)
 	if err != nil {
 		return nil, err

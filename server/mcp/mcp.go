@@ -32,9 +32,9 @@ const instructions = "These tools work in a Linux sandbox whose files and proces
 
 type server struct {
 	*door.Door
-	sessions *sessions.Service
-	protocol http.Handler
-	starting turns.ByKey
+	sessions        *sessions.Service
+	protocol        http.Handler
+	starting, edits turns.ByKey
 }
 
 // New returns the handler of streamable HTTP. It keeps no state, so any server can take any request.
@@ -81,7 +81,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = problem.New(sdk.CodeForbidden, "MCP takes no request from a web page of another origin")
 	}
 	if err == nil {
-		err = cmp.Or(s.Tenants.CountRequest(r.Context(), caller), caller.RequireTenant())
+		err = cmp.Or(s.Admit(r.Context(), caller, false), caller.RequireTenant())
 	}
 	if err == nil {
 		err = readMessage(w, r)
