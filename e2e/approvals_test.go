@@ -124,7 +124,7 @@ func TestARetryUsesItsGrantAndChangedBytesDoNot(t *testing.T) {
 	asked := c.held(b, upload)
 	assert.Contains(t, b.try("curl -sS "+noWait+upload).Stdout, `"approval_id":"`+asked.ID)
 	assert.True(t, asked.Action.Partial)
-	assert.Equal(t, b.read("big"), readAll(c.owner.ApprovalBody(t.Context(), asked.ID))(t))
+	assert.Equal(t, b.read("big"), readAll(c.owner.GetApprovalBody(t.Context(), asked.ID))(t))
 	c.approve(asked.ID)
 	d.crashAndRestart(t)
 

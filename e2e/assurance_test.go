@@ -261,7 +261,7 @@ func TestAnInterruptedRunLeavesNothing(t *testing.T) {
 	assert.Equal(t, sdk.RunInterrupted, must(d.Client.CancelRun(ctx, run.ID))(t).State)
 	eventually(t, "the neighbour has gone", func() bool { return tenants() == 1 })
 	requireNoTraces(t, d.Dev, anySession)
-	requireProblem(t, failure(d.Client.OpenReport(ctx, run.ID, sdk.ReportHTML)), sdk.CodeConflict)
+	requireProblem(t, failure(d.Client.GetReport(ctx, run.ID, sdk.ReportHTML)), sdk.CodeConflict)
 
 	eventually(t, "another can start", func() bool {
 		return failure(d.Client.StartRun(ctx, sdk.RunRequest{Only: []string{"resources", "persistence"}})) == nil

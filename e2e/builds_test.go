@@ -103,9 +103,9 @@ func TestATemplateFromASession(t *testing.T) {
 	patient, giveUp := context.WithTimeout(ctx, patience)
 	defer giveUp()
 	revoking := writerFunc(func() { _ = c.owner.RevokeKey(ctx, watcher.ID) })
-	requireProblem(t, failure(c.as(watcher.Key).FollowBuild(patient, endless.ID, revoking)), sdk.CodeUnauthenticated)
+	requireProblem(t, failure(c.as(watcher.Key).AwaitBuild(patient, endless.ID, revoking)), sdk.CodeUnauthenticated)
 	require.NoError(t, c.owner.CancelBuild(ctx, endless.ID))
-	assert.ErrorContains(t, failure(c.owner.FollowBuild(ctx, endless.ID, io.Discard)), "cancelled")
+	assert.ErrorContains(t, failure(c.owner.AwaitBuild(ctx, endless.ID, io.Discard)), "cancelled")
 	eventually(t, "its step ends", func() bool { return len(listIDs(t, c.owner, steps)) == 0 })
 }
 

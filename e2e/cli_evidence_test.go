@@ -56,16 +56,16 @@ func TestAWorkloadsTextStaysText(t *testing.T) {
 	b.try(" @SUM(1)")
 	b.exec(sdk.ExecRequest{Argv: []string{"printf", "\x1b[2J\x1b]0;title\a\u202e\r\nforged line"}})
 	b.write("\x1b[31mred", "x")
-	b.artifact("\x1b[31mred")
+	artifact := b.artifact("\x1b[31mred")
 	require.NoError(t, client.ReportEvents(t.Context(), b.ID, sdk.Reported{Type: "output", Text: "\x1b[2J\u009b"}))
 	b.end()
 	for _, args := range [][]string{
 		{"logs", b.ID}, {"replay", b.ID}, {"artifact", "ls", "--session", b.ID}, {"logs", b.ID, "--format", "csv"}, {"replay", "--rerun", b.ID},
-		{"logs", b.ID, "--json"}, {"logs", b.ID, "--format", "ocsf"},
+		{"logs", b.ID, "--json"}, {"logs", b.ID, "--format", "ocsf"}, {"artifact", "show", artifact.ID},
 	} {
 		shown := cli{}.ok(t, args...)
 		assert.NotRegexp(t, "[\x1b\a\r\u202e\u009b]|\nforged", shown, args)
-		assert.Regexp(t, `\\(x|u00)1b`, shown, args)
+		assert.Regexp(t, `\\(x1b|u001b|e\[)`, shown, args)
 	}
 	var summaries []string
 	for _, row := range must(csv.NewReader(strings.NewReader(cli{}.ok(t, "logs", b.ID, "--format", "csv"))).ReadAll())(t) {

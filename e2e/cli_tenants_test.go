@@ -134,12 +134,12 @@ func TestTaskCommands(t *testing.T) {
 	assert.Equal(t, "max_session_seconds", c.refused(t, "run", "--customer", "globex", "--timeout", "1h", "true").Quota.Name)
 	assert.Contains(t, c.ok(t, "task", "ls", "--all", "--customer", "globex"), "be brief")
 
-	assert.Contains(t, c.ok(t, "usage", "--from", "2020-01-01"), task)
+	assert.Contains(t, c.ok(t, "usage", "--since", "2020-01-01"), task)
 	totals := cliJSON[[]sdk.UsageTotal](t, c, "usage", "--by", "customer")
 	require.Len(t, totals, 2)
 	assert.Positive(t, totals[0].CPUSeconds)
 	assert.Regexp(t, `(?m)^acme,[0-9.]+,`, c.ok(t, "usage", "--by", "customer", "--csv"))
-	assert.Empty(t, cliJSON[[]sdk.UsageTotal](t, c, "usage", "--to", "2020-01-01T00:00:00Z"))
+	assert.Empty(t, cliJSON[[]sdk.UsageTotal](t, c, "usage", "--until", "2020-01-01T00:00:00Z"))
 	cursor := cliJSON[sdk.UsageFeed](t, c, "usage", "feed").NextCursor
 	require.NotEmpty(t, cursor)
 	assert.Regexp(t, `(?s)^SEQUENCE .*\nnext cursor: \S+$`, c.ok(t, "tenant", "feed", "cli-tasks", "--cursor", cursor))

@@ -103,6 +103,7 @@ func TestSessionCommands(t *testing.T) {
 	c.ok(t, "exec", id, "sh", "-c", "until [ -e begun ]; do sleep 0.05; done")
 	c.ok(t, "process", "kill", id, process)
 	assert.Equal(t, cliResult{stdout: "gun\n", status: 137}, c.run(t, "process", "attach", "--offset", "2", id, process))
+	assert.Equal(t, cliResult{stdout: "begun\n", status: 137}, c.run(t, "process", "result", id, process))
 	assert.Contains(t, c.ok(t, "process", "show", id, process), "exit_code: 137")
 
 	cli{stdin: "piped"}.ok(t, "cp", "-", id+":dir/a")

@@ -98,5 +98,5 @@ func job(t *testing.T, owner *sdk.Client, request sdk.TaskRequest) (*sdk.Task, *
 
 func requireRefused(t *testing.T, client *sdk.Client, cause string) {
 	t.Helper()
-	require.Contains(t, requireProblem(t, failure(client.Me(t.Context())), sdk.CodeUnauthenticated).Detail, cause)
+	require.Contains(t, requireProblem(t, failure(client.GetMe(t.Context())), sdk.CodeUnauthenticated).Detail, cause)
 }

@@ -29,6 +29,7 @@ func TestEachRoleSeesOnlyItsControls(t *testing.T) {
 		"state":     {"Take a snapshot": {owner, developer}, "Roll back": {owner, developer}, "Start the copies": {owner, developer}},
 		"snapshot":  {"Start a session": {owner, developer}, "Delete": {owner, developer}, "/home/user/triage.sh": {owner, developer}},
 		"templates": {"Build a template": {owner, developer}}, "volumes": {"Create": {owner, developer}, "Delete": {owner, developer}},
+		"commands": {"Run": {owner, developer}, "Code": {owner, developer}}, "tasks": {"Start": {owner, developer}}, "task": {"Mint": nil},
 		"links":    {"Open a link": {owner, developer}},
 		"approval": {"Approve once": {owner, approver}}, "receipt": {"Lift the kill": {owner}}, "kills": {"Everything in acme": {owner, approver}},
 		"editor": {"Save a revision": {owner, developer}}, "secrets": {"Revoke": {owner}}, "findings": {"Acknowledge": {owner, auditor}},
@@ -99,10 +100,21 @@ func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
 	assert.Equal(t, []string{sent.body, sent.header.Get("Content-Disposition")}, []string{changed.body, changed.header.Get("Content-Disposition")})
 	assert.Equal(t, http.StatusForbidden, auditor.open(file+"triage.sh").status)
 	assert.Equal(t, http.StatusForbidden, auditor.open(o.at(pages["files"])).status)
-	refusals := must(sdk.Collect(o.owner.Records(t.Context(), sdk.RecordFilter{SessionID: path.Base(pages["timeline"]), Types: []string{sdk.RecordRefusal}, Text: "/console/"})))(t)
+	refusals := must(sdk.Collect(o.owner.SearchRecords(t.Context(), sdk.RecordFilter{SessionID: path.Base(pages["timeline"]), Types: []string{sdk.RecordRefusal}, Text: "/console/"})))(t)
 	assert.Len(t, refusals, 1)
 	assert.Equal(t, http.StatusBadRequest, owner.open(o.at(pages["files"]+"?path="+strings.Repeat("a/", 3000))).status)
 	assert.Equal(t, http.StatusNotFound, owner.open(o.at("/api/members?csrf="+token)).status)
+
+	const form = "--b\r\nContent-Disposition: form-data; name=csrf\r\n\r\n%s\r\n--b\r\nContent-Disposition: form-data; name=file; filename=%s\r\n\r\ncontent%s"
+	upload := func(v visitor, token, name, end string) int {
+		return v.until("").send(http.MethodPost, o.at(pages["files"]+"?path=/tmp"), fmt.Sprintf(form, token, name, end), "Content-Type", "multipart/form-data; boundary=b").status
+	}
+	assert.Equal(t, []int{http.StatusForbidden, http.StatusForbidden, http.StatusRequestEntityTooLarge, http.StatusSeeOther}, []int{
+		upload(owner, auditors, "forged", "\r\n--b--"), upload(auditor, auditors, "forbidden", "\r\n--b--"),
+		upload(owner, strings.Repeat("a", 2<<20), "long", "\r\n--b--"), upload(owner, token, "whole", "\r\n--b--"),
+	})
+	assert.GreaterOrEqual(t, upload(owner, token, "cut", ""), http.StatusBadRequest)
+	assert.Equal(t, "/tmp/whole\n", must(o.owner.Exec(t.Context(), path.Base(pages["timeline"]), sdk.ExecRequest{Command: "grep -ls content /tmp/*"}))(t).Stdout)
 
 	// The services refuse what a page does not offer.
 	approve := url.Values{"csrf": {auditors}, "choice": {"once"}, "digest": {o.approval(path.Base(pages["approval"])).Digest}}
@@ -111,4 +123,24 @@ func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
 	shown := fmt.Sprintf("%x", sha256.Sum256([]byte("session "+path.Base(pages["timeline"]))))
 	assert.Equal(t, http.StatusConflict, owner.post(origin, o.at("/kills"), url.Values{"csrf": {token}, "scope": {"tenant"}, "previewed": {shown}}).status)
 	assert.Contains(t, owner.post(origin, o.at("/kills"), url.Values{"csrf": {token}, "scope": {"tenant"}, "target": {"ses_x"}}).body, "must be empty")
+}
+
+func TestAFloodOfPagesIsRefused(t *testing.T) {
+	const perMinute = 60
+	o := newOffice(t, fmt.Sprintf("limits: {requests_per_minute: %d}\n", perMinute))
+	signIn := func(role string) visitor {
+		v := newVisitor(t)
+		v.signIn(loginURL(o.d, "acme", "sso", "/console/acme"), claimSet{"sub": role, "groups": []string{role}})
+		return v
+	}
+	auditor, owner := signIn(sdk.RoleAuditor), signIn(sdk.RoleOwner)
+	for range perMinute {
+		auditor.open(o.at("/sessions"))
+	}
+	for _, address := range []string{o.at("/sessions"), o.d.URL + "/console", o.d.URL + "/console/dev", o.d.URL + "/auth/me"} {
+		refused := auditor.open(address)
+		assert.Equal(t, http.StatusTooManyRequests, refused.status, address)
+		assert.Contains(t, refused.body, "limits.requests_per_minute", address)
+	}
+	assert.Equal(t, http.StatusOK, owner.open(o.at("/kills")).status)
 }

@@ -67,7 +67,7 @@ func (o *office) workday(odd string) map[string]string {
 	must(o.owner.Invite(ctx, sdk.InvitationRequest{Roles: []string{sdk.RoleApprover}, Note: "The support rota" + named}))(t)
 	must(o.backend.CreateSnapshot(ctx, b.ID, sdk.SnapshotRequest{Name: "before-refund", DiskOnly: true}))(t)
 	must(o.backend.CreateVolume(ctx, sdk.VolumeRequest{Name: "ticket-cache", Customer: "retail" + named}))(t)
-	denial := must(sdk.Collect(o.owner.Records(ctx, sdk.RecordFilter{SessionID: b.ID, Outcome: sdk.OutcomeDenied, Source: sdk.SourceGateway})))(t)[0]
+	denial := must(sdk.Collect(o.owner.SearchRecords(ctx, sdk.RecordFilter{SessionID: b.ID, Outcome: sdk.OutcomeDenied, Source: sdk.SourceGateway})))(t)[0]
 
 	pages := map[string]string{
 		"overview": "", "timeline": "/sessions/" + b.ID, "approval": "/approvals/" + held.ID, "question": "/approvals/" + question.ID,
@@ -76,9 +76,10 @@ func (o *office) workday(odd string) map[string]string {
 		"account": "/accounts/default", "issuer": "/issuers?change=sso", "secret": "/secrets?change=collab", "missing": "/sessions/" + url.PathEscape("x"+odd),
 		"snapshot": "/snapshots/before-refund", "new-session": "/sessions/new", "new-build": "/builds/new",
 	}
-	for _, name := range strings.Fields("processes resources terminal files artifacts recordings state controls") {
+	for _, name := range strings.Fields("processes commands code resources terminal files artifacts recordings state controls") {
 		pages[name] = "/sessions/" + b.ID + "/" + name
 	}
+	pages["command"] = pages["commands"] + "/" + terminal.ProcessID
 	o.policy("release", "{version: 1, tier: assurance, assurance: {required: true}}")
 	claim := fmt.Sprintf("{version: 1, policy: release, owner: %q, permitted: [{name: tests, command: %q}]}", "Platform security"+strings.ReplaceAll(named, "\u202e", ""), "echo "+shellword.Quote(odd)+"; exit 3")
 	must(o.owner.PutClaim(ctx, "release", []byte(claim)))(t)
@@ -165,6 +166,7 @@ func TestHostileTextStaysInertInTheConsole(t *testing.T) {
 	pages["search"] = "/evidence?text=" + url.QueryEscape(odd) + "&session_id=" + url.QueryEscape(odd)
 	pages["aim"] = "/kills?scope=customer&target=" + url.QueryEscape(odd)
 	pages["builds"] = "/builds?template=" + url.QueryEscape(odd)
+	pages["labelled"] = "/sessions?label=" + url.QueryEscape("queue="+odd)
 	pages["directory"] = pages["files"] + "?path=" + url.QueryEscape(odd)
 	for name, path := range pages {
 		require.Less(t, owner.open(path), http.StatusInternalServerError, name)
@@ -175,7 +177,7 @@ func TestHostileTextStaysInertInTheConsole(t *testing.T) {
 		assert.False(t, strings.ContainsAny(all, "\u202e\x1b"), name)
 		shown[name] = strings.Contains(all, `<img src=x onerror=alert(1)>\u202e`)
 	}
-	for _, name := range strings.Fields("overview sessions timeline processes files artifacts recordings controls approvals approval question kills receipt editor revisions evidence members usage report exceptions snapshot volumes builds") {
+	for _, name := range strings.Fields("overview sessions timeline processes commands command files artifacts recordings controls approvals approval question kills receipt editor revisions evidence members usage report exceptions snapshot volumes builds") {
 		assert.True(t, shown[name], "%s shows it, as text", name)
 	}
 }

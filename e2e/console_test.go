@@ -207,8 +207,8 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	owner.click("Rotate")
 	next := o.as(owner.text("#keys pre"))
 	owner.follow("Revoke")
-	requireProblem(t, failure(next.Me(ctx)), sdk.CodeUnauthenticated)
-	assert.Equal(t, "ci", must(key.Me(ctx))(t).Name, "the old key has its grace")
+	requireProblem(t, failure(next.GetMe(ctx)), sdk.CodeUnauthenticated)
+	assert.Equal(t, "ci", must(key.GetMe(ctx))(t).Name, "the old key has its grace")
 
 	owner.open("/usage")
 	owner.click("Set a quota")
@@ -284,5 +284,5 @@ func TestATenantIsAdministeredInTheConsole(t *testing.T) {
 	operator.click("Delete this tenant")
 	operator.fill("name", "rival")
 	operator.follow("Delete rival")
-	requireProblem(t, failure(rival.Me(ctx)), sdk.CodeUnauthenticated)
+	requireProblem(t, failure(rival.GetMe(ctx)), sdk.CodeUnauthenticated)
 }

@@ -53,7 +53,7 @@ func TestE2BClientsAreGoverned(t *testing.T) {
 	c := newCompany(t, d.Dev, sdk.Quota{MaxSessions: new(int64(1))})
 	c.secret("bound", "the-tenants-own", onHosts("pay.test"))
 	c.policy("tight", development("secrets: [bound]\nports: [3000]\nrules: [{effect: allow, host: pay.test}]\nsteps: [{step: command, match: 'rm -rf'}, {step: download}]"))
-	scopes := append(must(c.backend.Me(t.Context()))(t).Actions, sdk.ActionSecretsWrite)
+	scopes := append(must(c.backend.GetMe(t.Context()))(t).Actions, sdk.ActionSecretsWrite)
 	key := c.account(sdk.AccountSettings{Scopes: scopes, Policies: []string{"tight"}, Secrets: []string{"*"}})
 	stockClients(t, "e2b-governed.js", append(dev.Env{URL: d.URL, E2BKey: key.Key}.Environ(),
 		"OWNER_TOKEN="+c.ownerToken, "COLLEAGUE_KEY="+c.APIKey, "STRANGER_KEY="+d.E2BKey)...)

@@ -46,7 +46,7 @@ func TestNoRecordNoAction(t *testing.T) {
 		"read":     failure(b.files.Read(ctx, "kept")),
 		"remove":   b.files.Remove(ctx, "kept", false),
 		"input":    d.Client.WriteStdin(ctx, b.ID, waiting.ID, strings.NewReader("x"), false),
-		"terminal": failure(d.Client.OpenTerminal(ctx, b.ID, sdk.TerminalOptions{})),
+		"terminal": failure(d.Client.Terminal(ctx, b.ID, sdk.TerminalOptions{})),
 		"create":   failure(d.Client.CreateSession(ctx, sdk.SessionRequest{})),
 		"key":      failure(owner.CreateKey(ctx, "dev", sdk.KeyRequest{})),
 		"export":   failure(d.Client.ExportEvidence(ctx, sdk.ExportScope{})),

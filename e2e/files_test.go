@@ -82,7 +82,7 @@ func TestPathsResolveInsideTheSandbox(t *testing.T) {
 	b := newBox(t, withRoot)
 	b.sh("ln -s " + secret + " link")
 	for _, path := range []string{secret, "../../../.." + secret, "link", "/proc/1/root" + secret} {
-		_, err := b.files.As("root").Read(t.Context(), path)
+		_, err := b.files.AsUser("root").Read(t.Context(), path)
 		requireProblem(t, err, sdk.CodeFileNotFound)
 	}
 	b.write(secret, "sandbox")
@@ -95,7 +95,7 @@ func TestFilesUseTheAccountsPermissions(t *testing.T) {
 	b := newBox(t, withRoot)
 	_, err := b.files.Write(t.Context(), "/etc/mine", strings.NewReader("x"), 0)
 	requireProblem(t, err, sdk.CodePermissionDenied)
-	_, err = b.files.As("root").Write(t.Context(), "/etc/mine", strings.NewReader("x"), 0)
+	_, err = b.files.AsUser("root").Write(t.Context(), "/etc/mine", strings.NewReader("x"), 0)
 	require.NoError(t, err)
 	b.write("ours/file", "x")
 	assert.Equal(t, "root\nuser\nuser", b.sh("stat -c %U /etc/mine ours ours/file"))

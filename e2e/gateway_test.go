@@ -191,7 +191,7 @@ func TestTrafficIsCarriedUnchanged(t *testing.T) {
 	before := statusKiB(t, shared.PID(), "VmHWM")
 	assert.Equal(t, strconv.Itoa(size), b.sh("curl -sS https://api.collab.test/large | curl -sS -T - https://api.collab.test/large"))
 	assert.Less(t, statusKiB(t, shared.PID(), "VmHWM")-before, 100<<10)
-	assert.Greater(t, must(sdk.Collect(client.Usage(t.Context(), sdk.UsageQuery{By: sdk.ByIdentity})))(t)[0].BytesOut, int64(size))
+	assert.Greater(t, must(sdk.Collect(client.GetUsage(t.Context(), sdk.UsageQuery{By: sdk.ByIdentity})))(t)[0].BytesOut, int64(size))
 }
 
 func TestUninspectedChannelsNeedExplicitRules(t *testing.T) {

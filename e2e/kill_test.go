@@ -64,7 +64,7 @@ func TestAQuarantineCutsFreezesAndCanBeReleased(t *testing.T) {
 	assert.Empty(t, must(sdk.Collect(c.owner.ListHolds(ctx)))(t))
 	assert.Subset(t, typesOf(b.records("session")), []string{"session.quarantine", "session.halt", "session.release"})
 	b.awaitEnd(sdk.EndTimeout)
-	assert.Less(t, must(sdk.Collect(c.owner.Usage(ctx, sdk.UsageQuery{})))(t)[0].CPUSeconds, 7.0, "a quarantine is not billed")
+	assert.Less(t, must(sdk.Collect(c.owner.GetUsage(ctx, sdk.UsageQuery{})))(t)[0].CPUSeconds, 7.0, "a quarantine is not billed")
 }
 
 func TestAReleaseCanBeOffline(t *testing.T) {
@@ -169,7 +169,7 @@ func TestAKillNeedsNothingOfTheSandboxAndIsNeverRateLimited(t *testing.T) {
 		require.NoError(t, syscall.Kill(int(pid), syscall.SIGSTOP))
 	}
 	must(c.operator.ChangeTenant(ctx, c.ID, sdk.TenantChange{Quota: &sdk.Quota{RequestsPerMinute: new(int64(0))}}))(t)
-	requireProblem(t, failure(c.owner.Me(ctx)), sdk.CodeQuotaExceeded)
+	requireProblem(t, failure(c.owner.GetMe(ctx)), sdk.CodeQuotaExceeded)
 
 	require.True(t, must(c.owner.Kill(ctx, sdk.KillRequest{Scope: "tenant"}))(t).Confirmed)
 	assert.True(t, isFrozen(t, shared, burning.ID) && isFrozen(t, shared, deaf.ID))

@@ -35,7 +35,7 @@ func TestModelCallsAreBudgetedBilledAndShownAsAConversation(t *testing.T) {
 
 	assert.NoError(t, o.backend.DeleteSession(ctx, b.ID))
 	eventually(t, "the tokens are in the usage", func() bool {
-		totals := must(sdk.Collect(o.owner.Usage(ctx, sdk.UsageQuery{By: sdk.ByTask})))(t)
+		totals := must(sdk.Collect(o.owner.GetUsage(ctx, sdk.UsageQuery{By: sdk.ByTask})))(t)
 		return len(totals) == 1 && totals[0].TokensIn == 90 && totals[0].TokensOut == 20
 	})
 	assert.Equal(t, "budget_exhausted", call(newBoxOn(t, o.backend, sdk.SessionRequest{TaskID: task.ID}), `"model":"gpt-x"`))

@@ -194,7 +194,7 @@ func (c ownedTenant) as(token string) *sdk.Client { return c.owner.WithToken(tok
 
 func identityOf(t *testing.T, caller *sdk.Client) *sdk.Me {
 	t.Helper()
-	me, err := caller.Me(t.Context())
+	me, err := caller.GetMe(t.Context())
 	require.NoError(t, err)
 	return me
 }
@@ -214,7 +214,7 @@ func tryOperating(t *testing.T, caller *sdk.Client) error {
 // requireUnauthenticated returns the refusal's detail.
 func requireUnauthenticated(t *testing.T, caller *sdk.Client, cause string) string {
 	t.Helper()
-	_, err := caller.Me(t.Context())
+	_, err := caller.GetMe(t.Context())
 	problem := requireProblem(t, err, sdk.CodeUnauthenticated)
 	require.Contains(t, problem.Detail, cause)
 	return problem.Detail

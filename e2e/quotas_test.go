@@ -119,13 +119,13 @@ func TestAFloodSpendsOnlyItsOwnRequests(t *testing.T) {
 	var err error
 	served := -1
 	for ; err == nil && served < 100; served++ {
-		_, err = c.backend.Me(ctx)
+		_, err = c.backend.GetMe(ctx)
 	}
 	requireExcess(t, err, "requests_per_minute", sdk.ScopeTenant)
 	assert.Equal(t, 30-5-3, served, "all but the noisy account's five and the owner's three")
 	requireProblem(t, c.backend.EndTask(ctx, "unknown"), sdk.CodeNotFound)
 	require.NoError(t, c.owner.RevokeKey(ctx, noisy.ID), "ending things is never held up")
-	must(client.Me(ctx))(t)
+	must(client.GetMe(ctx))(t)
 }
 
 func TestUsage(t *testing.T) {
@@ -149,7 +149,7 @@ func testUsage(t *testing.T, dev *deployment) {
 		return sum
 	}
 	totals := func(by string) []sdk.UsageTotal {
-		return must(sdk.Collect(c.owner.Usage(ctx, sdk.UsageQuery{By: by})))(t)
+		return must(sdk.Collect(c.owner.GetUsage(ctx, sdk.UsageQuery{By: by})))(t)
 	}
 
 	b := newBoxOn(t, c.backend, sdk.SessionRequest{Customer: customer, CPUs: 0.5, MemoryMiB: 2048})
@@ -172,8 +172,8 @@ func testUsage(t *testing.T, dev *deployment) {
 	assert.EqualValues(t, 2000, byTask[0].BytesOut)
 	assert.Equal(t, []sdk.UsageTotal{{Amounts: byTask[1].Amounts}, {Key: customer, Amounts: byTask[0].Amounts}}, totals(sdk.ByCustomer))
 	assert.Equal(t, sdk.UsageTotal{Key: b.OwnerID, Amounts: byTask[0].Amounts}, totals(sdk.ByIdentity)[0])
-	assert.Empty(t, must(sdk.Collect(c.owner.Usage(ctx, sdk.UsageQuery{From: time.Now().Add(time.Hour)})))(t))
-	csv := must(io.ReadAll(must(c.owner.UsageCSV(ctx, sdk.UsageQuery{By: sdk.ByCustomer}))(t)))(t)
+	assert.Empty(t, must(sdk.Collect(c.owner.GetUsage(ctx, sdk.UsageQuery{Since: time.Now().Add(time.Hour)})))(t))
+	csv := must(io.ReadAll(must(c.owner.GetUsageCSV(ctx, sdk.UsageQuery{By: sdk.ByCustomer}))(t)))(t)
 	assert.Regexp(t, `^customer,cpu_seconds,gib_seconds,bytes_out,tokens_in,tokens_out\n,.*\n"'=SUM\(1,2\) ""ü""",[\d.]+,[\d.]+,2000,0,0\n$`, string(csv))
 
 	want := byTask[0].CPUSeconds + byTask[1].CPUSeconds

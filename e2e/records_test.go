@@ -22,7 +22,7 @@ import (
 
 func records(t *testing.T, client *sdk.Client, filter sdk.RecordFilter) []sdk.Record {
 	t.Helper()
-	return must(sdk.Collect(client.Records(t.Context(), filter)))(t)
+	return must(sdk.Collect(client.SearchRecords(t.Context(), filter)))(t)
 }
 
 func (b box) records(types ...string) []sdk.Record {
@@ -108,11 +108,11 @@ func TestASessionsWholeAccount(t *testing.T) {
 	assert.Equal(t, digestOf("given"), render.Detail[sdk.Transfer](all[3]).Digest)
 	assert.Equal(t, digestOf(big), render.Detail[sdk.Transfer](all[7]).Digest)
 	assert.Equal(t, []string{"TOKEN"}, render.Detail[sdk.CommandStart](all[4]).EnvNames)
-	assert.Equal(t, " piped", readAll(c.backend.RecordContent(ctx, all[4].Index))(t))
+	assert.Equal(t, " piped", readAll(c.backend.GetRecordContent(ctx, all[4].Index))(t))
 	exit := render.Detail[sdk.CommandExit](all[5])
 	assert.Equal(t, []any{sdk.SourceGuest, 3, digestOf("given piped"), digestOf("oops\n")}, []any{all[5].Source, exit.Exit.ExitCode, exit.StdoutDigest, exit.StderrDigest})
 	assert.Equal(t, digestOf(big), render.Detail[sdk.CommandExit](all[9]).StdoutDigest, "the digest covers what is not kept")
-	kept := readAll(c.backend.RecordContent(ctx, all[9].Index))(t)
+	kept := readAll(c.backend.GetRecordContent(ctx, all[9].Index))(t)
 	assert.True(t, len(kept) >= 1<<20 && strings.HasPrefix(big, kept))
 
 	for _, scope := range []sdk.ExportScope{{SessionID: b.ID}, {TaskID: task.ID}, {}} {

@@ -39,7 +39,7 @@ func TestSessionLifecycle(t *testing.T) {
 		assert.Equal(t, []string{third.ID, second.ID, first.ID}, listIDs(t, client, sdk.SessionFilter{Labels: batch}))
 		assert.Equal(t, []string{third.ID, second.ID}, listIDs(t, client, sdk.SessionFilter{Labels: second.Labels}))
 		assert.Equal(t, []string{second.ID}, listIDs(t, client, sdk.SessionFilter{
-			Template: "base", CreatedAfter: first.CreatedAt.In(time.FixedZone("", 5*3600)), CreatedBefore: third.CreatedAt,
+			Template: "base", Since: second.CreatedAt.In(time.FixedZone("", 5*3600)), Until: third.CreatedAt,
 		}))
 
 		require.NoError(t, client.DeleteSession(t.Context(), first.ID))

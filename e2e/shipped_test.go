@@ -37,7 +37,7 @@ func (c *company) shipped(request sdk.SessionRequest) box {
 	c.t.Cleanup(func() {
 		for build, err := range c.owner.ListBuilds(context.Background(), "") {
 			if err == nil && c.t.Failed() {
-				_, _ = c.owner.FollowBuild(context.Background(), build.ID, c.t.Output())
+				_, _ = c.owner.AwaitBuild(context.Background(), build.ID, c.t.Output())
 			}
 		}
 	})
@@ -93,6 +93,8 @@ func TestShippedBrowser(t *testing.T) {
 		assert.Regexp(t, `^42 PNG\n.*(egress_denied|ERR_)`, result.stdout)
 		b.pauseAndResume()
 	}
+	version := cli{stdin: `{"id":7,"method":"Browser.getVersion"}`, env: []string{sdk.EnvAPIKey + "=" + c.APIKey}}.ok(t, "cdp", b.ID)
+	assert.Regexp(t, `^\{"id":7,.*Chrome/`, version)
 	assert.NotContains(t, strings.Join(internet.saw(), "\n"), "pay.test")
 	assert.Contains(t, string(must(json.Marshal(b.records(wire.RecordRequest)))(t)), "pay.test", "the refusal is on the record")
 }

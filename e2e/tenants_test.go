@@ -85,7 +85,7 @@ func testDelete(t *testing.T, dev *deployment, database func() string) {
 	assert.Equal(t, "in-the-environment", b.sh("echo $SECRET"))
 	require.NoError(t, c.owner.SetQuota(ctx, sdk.QuotaRequest{Scope: sdk.ScopeCustomer, Subject: "c1", Quota: sdk.Quota{MaxCPUs: new(1.0)}}))
 	invitation := must(c.owner.Invite(ctx, sdk.InvitationRequest{Roles: []string{sdk.RoleAuditor}}))(t)
-	must(sdk.Collect(c.owner.Usage(ctx, sdk.UsageQuery{})))(t)
+	must(sdk.Collect(c.owner.GetUsage(ctx, sdk.UsageQuery{})))(t)
 
 	connected := must(containerd.Connect(ctx, containerd.Socket(dev.Layout())))(t)
 	defer connected.Close()

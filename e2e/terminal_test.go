@@ -23,7 +23,7 @@ func (b box) terminal(options sdk.TerminalOptions) (*sdk.Terminal, screen) {
 	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
 	b.t.Cleanup(cancel)
-	terminal, err := b.client.OpenTerminal(ctx, b.ID, options)
+	terminal, err := b.client.Terminal(ctx, b.ID, options)
 	require.NoError(b.t, err)
 	b.t.Cleanup(func() { _ = terminal.Close() })
 	return terminal, screen{b.t, terminal}
@@ -116,7 +116,7 @@ func TestTerminalResizesCountAsCalls(t *testing.T) {
 	b := newBoxOn(t, c.backend, sdk.SessionRequest{})
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	terminal := must(c.backend.OpenTerminal(ctx, b.ID, sdk.TerminalOptions{Command: "sleep 600"}))(t)
+	terminal := must(c.backend.Terminal(ctx, b.ID, sdk.TerminalOptions{Command: "sleep 600"}))(t)
 	defer terminal.Close()
 	for rows := range uint16(60) {
 		_ = terminal.Resize(sdk.TTYSize{Rows: rows + 1, Cols: 80}) // it fails once the server has hung up

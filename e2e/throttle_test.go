@@ -94,7 +94,7 @@ func TestFloodsMeetTheServersOwnLimits(t *testing.T) {
 			must(c.backend.Attach(staying, b.ID, sleeper.ID, 0))(t)
 		}
 		require.Contains(t, requireProblem(t, failure(c.owner.GetSession(t.Context(), b.ID)), sdk.CodeRateLimited).Detail, "limits.requests_at_once")
-		must(d.Client.Me(t.Context()))(t)
+		must(d.Client.GetMe(t.Context()))(t)
 		must(sdk.Collect(c.owner.ListKills(t.Context(), sdk.KillFilter{})))(t)
 		leave()
 		eventually(t, "there is room again", func() bool { return failure(c.owner.GetSession(t.Context(), b.ID)) == nil })

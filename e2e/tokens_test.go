@@ -78,7 +78,7 @@ func TestTokensOnlyNarrow(t *testing.T) {
 
 	require.NoError(t, c.backend.RevokeToken(ctx, task.ID, minted.ID))
 	requireRefused(t, c.as(child.Token), "revoked")
-	must(agent.Me(ctx))(t)
+	must(agent.GetMe(ctx))(t)
 }
 
 func TestTokensRenewOnlyWithinTheirTask(t *testing.T) {
@@ -150,11 +150,11 @@ func TestKeysExpireAndRotate(t *testing.T) {
 	_, agent := job(t, c.as(old.Key), sdk.TaskRequest{})
 
 	fresh := must(c.owner.RotateKey(ctx, old.ID, sdk.Rotation{GraceSeconds: 2}))(t)
-	until := must(c.as(old.Key).Me(ctx))(t).ExpiresAt
+	until := must(c.as(old.Key).GetMe(ctx))(t).ExpiresAt
 	time.Sleep(time.Until(until))
 	requireRefused(t, c.as(old.Key), "expired")
-	assert.Equal(t, old.AccountID, must(c.as(fresh.Key).Me(ctx))(t).ID)
-	must(agent.Me(ctx))(t)
+	assert.Equal(t, old.AccountID, must(c.as(fresh.Key).GetMe(ctx))(t).ID)
+	must(agent.GetMe(ctx))(t)
 
 	requireProblem(t, failure(c.owner.ChangeAccount(ctx, old.AccountID, sdk.AccountSettings{Scopes: []string{sdk.ActionAccessWrite}})), sdk.CodeInvalidRequest)
 }
@@ -175,7 +175,7 @@ func TestRemovalTakesEffectAtOnce(t *testing.T) {
 	assert.Equal(t, sdk.TenantHeader, requireProblem(t, failure(person.GetAccount(ctx, "theirs")), sdk.CodeInvalidRequest).Field)
 	person.Tenant = c.Name
 	must(person.GetAccount(ctx, "theirs"))(t)
-	must(key.Me(ctx))(t)
+	must(key.GetMe(ctx))(t)
 
 	require.NoError(t, c.owner.RemoveMember(ctx, id))
 	requireProblem(t, failure(person.GetAccount(ctx, "theirs")), sdk.CodeForbidden)
@@ -183,14 +183,14 @@ func TestRemovalTakesEffectAtOnce(t *testing.T) {
 	requireRefused(t, agent, "")
 	requireRefused(t, key, "revoked")
 	person.Tenant = other.ID
-	assert.Equal(t, []string{sdk.RoleAuditor}, must(person.Me(ctx))(t).Roles)
+	assert.Equal(t, []string{sdk.RoleAuditor}, must(person.GetMe(ctx))(t).Roles)
 
 	fresh := c.as(must(c.owner.CreateKey(ctx, account.ID, sdk.KeyRequest{}))(t).Key)
 	requireRefused(t, fresh, "owner was removed")
-	must(c.owner.ChangeAccount(ctx, account.ID, sdk.AccountSettings{OwnerID: must(c.owner.Me(ctx))(t).ID}))(t)
-	must(fresh.Me(ctx))(t)
+	must(c.owner.ChangeAccount(ctx, account.ID, sdk.AccountSettings{OwnerID: must(c.owner.GetMe(ctx))(t).ID}))(t)
+	must(fresh.GetMe(ctx))(t)
 	requireRefused(t, key, "revoked")
-	assert.WithinDuration(t, time.Now().Add(24*time.Hour), must(c.backend.Me(ctx))(t).ExpiresAt, time.Hour, "the key that the operator saw")
+	assert.WithinDuration(t, time.Now().Add(24*time.Hour), must(c.backend.GetMe(ctx))(t).ExpiresAt, time.Hour, "the key that the operator saw")
 }
 
 func TestCreatesOfSecretsAreIdempotent(t *testing.T) {
@@ -200,6 +200,6 @@ func TestCreatesOfSecretsAreIdempotent(t *testing.T) {
 		raw(t, "POST", "/v1/accounts/default/keys", strings.NewReader(""), "Authorization", "Bearer "+c.ownerToken, "Idempotency-Key", "k").decode(t, key)
 	}
 	assert.Equal(t, first.ID, second.ID)
-	must(c.as(second.Key).Me(t.Context()))(t)
+	must(c.as(second.Key).GetMe(t.Context()))(t)
 	requireRefused(t, c.as(first.Key), "not known")
 }

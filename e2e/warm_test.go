@@ -52,7 +52,7 @@ func TestAWarmSandboxIsClaimedOnceAndGovernedAsAnyOther(t *testing.T) {
 	first := warmBox(t, c.backend, sdk.SessionRequest{Policy: "p", Env: map[string]string{"WHO": "first"}})
 	assert.Equal(t, "first 200", first.sh(`touch /tmp/used; echo $WHO $(curl -so /dev/null -w '%{http_code}' https://other.test/)`))
 	eventually(t, "its trace is the session's", func() bool { return len(first.records("process.exec")) >= 2 })
-	assert.NotEmpty(t, must(c.backend.SessionMetrics(ctx, first.ID))(t).Samples)
+	assert.NotEmpty(t, must(c.backend.GetMetrics(ctx, first.ID))(t).Samples)
 
 	second := warmBox(t, c.backend, sdk.SessionRequest{})
 	assert.Empty(t, second.records("process.exec"), "it has run nothing")

@@ -124,7 +124,7 @@ func writeHistory(ctx context.Context, dev *devproc.Dev, past []sdk.Session, rec
 	if err := dev.Start(); err != nil {
 		return err
 	}
-	me, err := dev.Client.Me(ctx)
+	me, err := dev.Client.GetMe(ctx)
 	if err := cmp.Or(err, dev.Stop(syscall.SIGTERM)); err != nil {
 		return err
 	}

@@ -32,9 +32,9 @@ func measureGrowth(ctx context.Context, results *report, large *devproc.Dev) err
 		}{
 			{"list", func(c *sdk.Client) error { return firstPage(c.ListSessions(ctx, sdk.SessionFilter{})) }},
 			{"search", func(c *sdk.Client) error {
-				return errors.Join(firstPage(c.Records(ctx, sdk.RecordFilter{SessionID: past[0].ID})),
-					firstPage(c.Records(ctx, sdk.RecordFilter{Types: []string{sdk.RecordSessionCreate}, Newest: true})),
-					firstPage(c.Records(ctx, sdk.RecordFilter{Text: "file7.c", Newest: true})))
+				return errors.Join(firstPage(c.SearchRecords(ctx, sdk.RecordFilter{SessionID: past[0].ID})),
+					firstPage(c.SearchRecords(ctx, sdk.RecordFilter{Types: []string{sdk.RecordSessionCreate}, Newest: true})),
+					firstPage(c.SearchRecords(ctx, sdk.RecordFilter{Text: "file7.c", Newest: true})))
 			}},
 			{"create", func(c *sdk.Client) error { _, err := governed{c}.create(ctx); return err }},
 		} {

@@ -153,8 +153,8 @@ func (c *Client) GetApproval(ctx context.Context, id string) (*Approval, error) 
 	return get[Approval](ctx, c, route("/approvals/%s", id))
 }
 
-// ApprovalBody streams all of a held request's body, as it will be sent.
-func (c *Client) ApprovalBody(ctx context.Context, id string) (io.ReadCloser, error) {
+// GetApprovalBody streams all of a held request's body, as it will be sent.
+func (c *Client) GetApprovalBody(ctx context.Context, id string) (io.ReadCloser, error) {
 	return c.open(ctx, request{method: http.MethodGet, path: route("/approvals/%s/body", id)})
 }
 

@@ -221,8 +221,8 @@ func (c *Client) ListRuns(ctx context.Context, policy string) iter.Seq2[Run, err
 	return list[Run](ctx, c, route("/assurance/runs"), params("policy", policy))
 }
 
-// OpenReport returns a finished run's report in one of the formats.
-func (c *Client) OpenReport(ctx context.Context, id, format string) (io.ReadCloser, error) {
+// GetReport returns a finished run's report in one of the formats.
+func (c *Client) GetReport(ctx context.Context, id, format string) (io.ReadCloser, error) {
 	return c.open(ctx, request{method: http.MethodGet, path: route("/assurance/runs/%s/report", id), query: params("format", format)})
 }
 

@@ -15,8 +15,8 @@ const maxCDPMessage = 64 << 20
 // CDP carries the messages of the Chrome DevTools Protocol, each a JSON object.
 type CDP struct{ socket *websocket.Conn }
 
-// DialCDP connects to a session's Chromium. The policy must open BrowserPort.
-func (c *Client) DialCDP(ctx context.Context, sessionID string) (*CDP, error) {
+// CDP connects to a session's Chromium. The policy must open BrowserPort.
+func (c *Client) CDP(ctx context.Context, sessionID string) (*CDP, error) {
 	socket, err := c.dialSocket(ctx, route("/sessions/%s/cdp", sessionID))
 	if err != nil {
 		return nil, err

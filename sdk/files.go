@@ -56,8 +56,8 @@ type Files struct {
 // Files returns the file system of a session, as its default account sees it.
 func (c *Client) Files(sessionID string) Files { return Files{client: c, sessionID: sessionID} }
 
-// As returns the file system as another account sees it, which needs sandbox.root.
-func (f Files) As(user string) Files {
+// AsUser returns the file system as another account sees it, which needs sandbox.root.
+func (f Files) AsUser(user string) Files {
 	f.user = user
 	return f
 }

@@ -18,7 +18,7 @@ type Sample struct {
 	DiskBytes   int64     `json:"disk_bytes,omitempty" doc:"What it has written. Only in the last sample"`
 }
 
-// SessionMetrics works until the sandbox is gone.
-func (c *Client) SessionMetrics(ctx context.Context, id string) (*Metrics, error) {
+// GetMetrics works until the sandbox is gone.
+func (c *Client) GetMetrics(ctx context.Context, id string) (*Metrics, error) {
 	return get[Metrics](ctx, c, route("/sessions/%s/metrics", id))
 }

@@ -136,8 +136,8 @@ type Acceptance struct {
 	Code string `json:"code" maxLength:"256"`
 }
 
-// Me says who the client's credential is, and what it may do.
-func (c *Client) Me(ctx context.Context) (*Me, error) { return get[Me](ctx, c, route("/me")) }
+// GetMe says who the client's credential is, and what it may do.
+func (c *Client) GetMe(ctx context.Context) (*Me, error) { return get[Me](ctx, c, route("/me")) }
 
 // SignOut ends the sign-in that is the client's credential.
 func (c *Client) SignOut(ctx context.Context) error { return c.remove(ctx, route("/me/sign-in")) }

@@ -138,9 +138,14 @@ type Report struct {
 	Events []Reported `json:"events" minItems:"1" maxItems:"1000" nullable:"false"`
 }
 
-// Records yields the records that match, oldest first unless the filter says otherwise.
-func (c *Client) Records(ctx context.Context, filter RecordFilter) iter.Seq2[Record, error] {
+// SearchRecords yields the records that match, oldest first unless the filter says otherwise.
+func (c *Client) SearchRecords(ctx context.Context, filter RecordFilter) iter.Seq2[Record, error] {
 	return list[Record](ctx, c, route("/events"), filter.values())
+}
+
+// ListRecords is SearchRecords within one session, which must exist.
+func (c *Client) ListRecords(ctx context.Context, sessionID string, filter RecordFilter) iter.Seq2[Record, error] {
+	return list[Record](ctx, c, route("/sessions/%s/events", sessionID), filter.values())
 }
 
 // GetRecord returns one record.
@@ -148,8 +153,8 @@ func (c *Client) GetRecord(ctx context.Context, index int64) (*Record, error) {
 	return get[Record](ctx, c, route("/events/%s", strconv.FormatInt(index, 10)))
 }
 
-// RecordContent streams the bytes that go with a record.
-func (c *Client) RecordContent(ctx context.Context, index int64) (io.ReadCloser, error) {
+// GetRecordContent streams the bytes that go with a record.
+func (c *Client) GetRecordContent(ctx context.Context, index int64) (io.ReadCloser, error) {
 	return c.open(ctx, request{method: http.MethodGet, path: route("/events/%s/content", strconv.FormatInt(index, 10))})
 }
 
@@ -205,7 +210,7 @@ func (c *Client) ReportEvents(ctx context.Context, sessionID string, events ...R
 	return c.send(ctx, request{method: http.MethodPost, path: route("/sessions/%s/events", sessionID), body: Report{events}, idempotent: true})
 }
 
-// Recording streams a terminal's recording as asciicast v2.
-func (c *Client) Recording(ctx context.Context, sessionID, processID string) (io.ReadCloser, error) {
+// GetRecording streams a terminal's recording as asciicast v2.
+func (c *Client) GetRecording(ctx context.Context, sessionID, processID string) (io.ReadCloser, error) {
 	return c.open(ctx, request{method: http.MethodGet, path: route("/sessions/%s/processes/%s/recording", sessionID, processID)})
 }

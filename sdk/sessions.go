@@ -137,8 +137,9 @@ type SessionFilter struct {
 	Labels                     map[string]string
 	Template, TaskID, Customer string
 	// Text is looked for in the ID, task ID, purpose, customer, policy and labels.
-	Text                        string
-	CreatedAfter, CreatedBefore time.Time
+	Text string
+	// Since and Until bound when it was created.
+	Since, Until time.Time
 }
 
 // Extension moves a deadline.
@@ -186,7 +187,7 @@ func (c *Client) GetSession(ctx context.Context, id string) (*Session, error) {
 // ListSessions yields sessions, newest first.
 func (c *Client) ListSessions(ctx context.Context, filter SessionFilter) iter.Seq2[Session, error] {
 	query := params("text", filter.Text, "template", filter.Template, "task_id", filter.TaskID, "customer", filter.Customer,
-		"created_after", timestamp(filter.CreatedAfter), "created_before", timestamp(filter.CreatedBefore))
+		"since", timestamp(filter.Since), "until", timestamp(filter.Until))
 	query["state"], query["label"] = filter.States, labelPairs(filter.Labels)
 	return list[Session](ctx, c, route("/sessions"), query)
 }

@@ -125,9 +125,9 @@ func (c *Client) StartBuild(ctx context.Context, build BuildRequest) (*Build, er
 	return create[Build](ctx, c, route("/builds"), build)
 }
 
-// FollowBuild writes a build's log from its start, and returns the build once it has
+// AwaitBuild writes a build's log from its start, and returns the build once it has
 // finished. If it failed, the error is a Problem with CodeBuildFailed.
-func (c *Client) FollowBuild(ctx context.Context, id string, log io.Writer) (*Build, error) {
+func (c *Client) AwaitBuild(ctx context.Context, id string, log io.Writer) (*Build, error) {
 	events, err := c.openLines(ctx, request{method: http.MethodGet, path: route("/builds/%s/log", id)})
 	if err != nil {
 		return nil, err
@@ -155,7 +155,7 @@ func (c *Client) FollowBuild(ctx context.Context, id string, log io.Writer) (*Bu
 func (c *Client) BuildTemplate(ctx context.Context, build BuildRequest, log io.Writer) (*Template, error) {
 	started, err := c.StartBuild(ctx, build)
 	if err == nil {
-		_, err = c.FollowBuild(ctx, started.ID, log)
+		_, err = c.AwaitBuild(ctx, started.ID, log)
 	}
 	if err != nil {
 		return nil, err

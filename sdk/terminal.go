@@ -43,8 +43,8 @@ type Terminal struct {
 	pending []byte
 }
 
-// OpenTerminal connects to a terminal, for as long as ctx lasts.
-func (c *Client) OpenTerminal(ctx context.Context, sessionID string, options TerminalOptions) (*Terminal, error) {
+// Terminal connects to a terminal, for as long as ctx lasts.
+func (c *Client) Terminal(ctx context.Context, sessionID string, options TerminalOptions) (*Terminal, error) {
 	query := params("command", options.Command, "user", options.User, "cwd", options.Cwd,
 		"rows", strconv.Itoa(int(options.Size.Rows)), "cols", strconv.Itoa(int(options.Size.Cols)),
 		"process_id", options.ProcessID, "offset", strconv.FormatInt(options.Offset, 10))

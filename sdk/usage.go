@@ -25,10 +25,10 @@ const (
 	ByIdentity = "identity"
 )
 
-// UsageQuery asks for totals over the hours that begin in [From, To). Either may be zero.
+// UsageQuery asks for totals over the hours that begin in [Since, Until). Either may be zero.
 type UsageQuery struct {
-	By       string
-	From, To time.Time
+	By           string
+	Since, Until time.Time
 }
 
 // UsageTotal is the usage of one task, customer or identity.
@@ -55,16 +55,16 @@ type UsageFeed struct {
 }
 
 func (q UsageQuery) values() url.Values {
-	return params("by", q.By, "from", timestamp(q.From), "to", timestamp(q.To))
+	return params("by", q.By, "since", timestamp(q.Since), "until", timestamp(q.Until))
 }
 
-// Usage yields totals, up to this moment.
-func (c *Client) Usage(ctx context.Context, query UsageQuery) iter.Seq2[UsageTotal, error] {
+// GetUsage yields totals, up to this moment.
+func (c *Client) GetUsage(ctx context.Context, query UsageQuery) iter.Seq2[UsageTotal, error] {
 	return list[UsageTotal](ctx, c, route("/usage"), query.values())
 }
 
-// UsageCSV streams the same totals as CSV.
-func (c *Client) UsageCSV(ctx context.Context, query UsageQuery) (io.ReadCloser, error) {
+// GetUsageCSV streams the same totals as CSV.
+func (c *Client) GetUsageCSV(ctx context.Context, query UsageQuery) (io.ReadCloser, error) {
 	return c.open(ctx, request{method: http.MethodGet, path: route("/usage/csv"), query: query.values()})
 }
 

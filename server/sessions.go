@@ -90,12 +90,12 @@ type listSessionsInput struct {
 	Labelled
 	Text string `query:"text" maxLength:"256" doc:"In the ID, task ID, purpose, customer, policy or labels, in any case"`
 	store.Paging
-	State         []string  `query:"state,explode" doc:"Repeat it, or separate with commas, to allow several"`
-	Template      string    `query:"template"`
-	TaskID        string    `query:"task_id"`
-	Customer      string    `query:"customer"`
-	CreatedAfter  time.Time `query:"created_after"`
-	CreatedBefore time.Time `query:"created_before"`
+	State    []string  `query:"state,explode" doc:"Repeat it, or separate with commas, to allow several"`
+	Template string    `query:"template"`
+	TaskID   string    `query:"task_id"`
+	Customer string    `query:"customer"`
+	Since    time.Time `query:"since" doc:"Created at or after this"`
+	Until    time.Time `query:"until" doc:"Created before this"`
 }
 
 func (s *Server) listSessions(ctx context.Context, caller *tenants.Caller, in *listSessionsInput) (*sdk.Page[sdk.Session], error) {
@@ -106,7 +106,7 @@ func (s *Server) listSessions(ctx context.Context, caller *tenants.Caller, in *l
 	filter := sdk.SessionFilter{
 		Text:   in.Text,
 		Labels: labels, Template: in.Template, TaskID: in.TaskID, Customer: in.Customer,
-		CreatedAfter: in.CreatedAfter, CreatedBefore: in.CreatedBefore,
+		Since: in.Since, Until: in.Until,
 	}
 	for _, states := range in.State {
 		filter.States = append(filter.States, strings.Split(states, ",")...)

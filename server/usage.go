@@ -15,9 +15,9 @@ import (
 
 // Totalled selects usage totals.
 type Totalled struct {
-	By   string    `query:"by" enum:"task,customer,identity" default:"task"`
-	From time.Time `query:"from" doc:"Only the hours that begin at or after this"`
-	To   time.Time `query:"to" doc:"Only the hours that begin before this"`
+	By    string    `query:"by" enum:"task,customer,identity" default:"task"`
+	Since time.Time `query:"since" doc:"Only the hours that begin at or after this"`
+	Until time.Time `query:"until" doc:"Only the hours that begin before this"`
 }
 
 func (s *Server) usageRoutes() {

@@ -59,8 +59,8 @@ func matching(caller *tenants.Caller, filter sdk.SessionFilter) ([]store.Clause,
 		store.If(filter.Text != "", store.Where(`LOWER(id || ' ' || task_id || ' ' || purpose || ' ' || customer || ' ' || policy || ' ' || COALESCE(labels, '')) LIKE LOWER(?) ESCAPE '!'`,
 			"%"+strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace(filter.Text)+"%")),
 		store.If(filter.Template != "", store.Where("template = ?", filter.Template)),
-		store.If(!filter.CreatedAfter.IsZero(), store.Where("created_at > ?", store.Time(filter.CreatedAfter))),
-		store.If(!filter.CreatedBefore.IsZero(), store.Where("created_at < ?", store.Time(filter.CreatedBefore))),
+		store.If(!filter.Since.IsZero(), store.Where("created_at >= ?", store.Time(filter.Since))),
+		store.If(!filter.Until.IsZero(), store.Where("created_at < ?", store.Time(filter.Until))),
 	}
 	for name, value := range filter.Labels {
 		clauses = append(clauses, store.Where(

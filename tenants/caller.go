@@ -138,6 +138,9 @@ func (c *Caller) Visible(clauses ...store.Clause) []store.Clause {
 // AccountActions returns all that a service account can be given, and what a new one is.
 func AccountActions() (all, defaults []string) { return union(accountActions, nil), defaultScopes }
 
+// TokenActions returns those that the caller can pass on to a task token.
+func (c *Caller) TokenActions() []string { return intersect(tokenActions, c.Actions) }
+
 // RequireTenant fails unless the caller can act in a tenant at all.
 func (c *Caller) RequireTenant() error { return c.refusal }
 

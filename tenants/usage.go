@@ -133,8 +133,8 @@ func UsageTotals(tx *store.Tx, query sdk.UsageQuery, paging store.Paging) (*sdk.
 	}
 	last, paged := string(cursor[min(len(cursor), 1):]), len(cursor) > 0
 	clauses := []store.Clause{
-		store.If(!query.From.IsZero(), store.Where("start >= ?", store.Time(query.From))),
-		store.If(!query.To.IsZero(), store.Where("start < ?", store.Time(query.To))),
+		store.If(!query.Since.IsZero(), store.Where("start >= ?", store.Time(query.Since))),
+		store.If(!query.Until.IsZero(), store.Where("start < ?", store.Time(query.Until))),
 		store.GroupBy("total_key"), store.OrderBy("total_key"), store.Limit(paging.Limit + 1),
 	}
 	type total struct {

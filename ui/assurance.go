@@ -36,7 +36,7 @@ func policyChoices(policies []sdk.Policy) (pairs []string) {
 }
 
 func (v *visit) startRun() templ.Component {
-	if request := (sdk.RunRequest{Policy: v.field("policy"), Claim: v.field("claim")}); v.valid(request) {
+	if request := (sdk.RunRequest{Policy: v.field("policy"), Claim: v.field("claim"), Pool: v.field("pool"), Only: either(v.field("only") == "", nil, v.words("only"))}); v.valid(request) {
 		return v.then("assurance", "runs", got(v.Assurance.Start(v.ctx, v.caller, request, ""))(v).ID)
 	}
 	return nil

@@ -3,7 +3,6 @@ package ui
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/a-h/templ"
@@ -43,7 +42,7 @@ func (v *visit) cancelBuild() templ.Component {
 
 // sourceKind names the form that a source is given in.
 func sourceKind(s sdk.TemplateSource) string {
-	return either(s.Image != "", "image", either(s.SessionID != "", "session", "dockerfile"))
+	return cmp.Or(either(s.Image != "", "image", ""), either(s.Archive != "", "archive", ""), either(s.SessionID != "", "session", "dockerfile"))
 }
 
 // newBuild fills the form from an earlier build, or else from the template that is to be built again.
@@ -60,8 +59,8 @@ func (v *visit) newBuild() templ.Component {
 	}
 	request.SessionID = cmp.Or(v.field("session_id"), request.SessionID)
 	from := cmp.Or(v.field("from"), sourceKind(request.TemplateSource))
-	if !slices.Contains([]string{"dockerfile", "image", "session"}, from) {
-		v.ok(problem.Invalid("from", "must be dockerfile, image or session"))
+	if !slices.Contains([]string{"dockerfile", "image", "archive", "session"}, from) {
+		v.ok(problem.Invalid("from", "must be dockerfile, image, archive or session"))
 	}
 	return v.newBuildPage(from, request, v.lastBuildOf(request.Template))
 }
@@ -91,33 +90,32 @@ func (v *visit) startBuild() templ.Component {
 		Template: v.field("template"), NoCache: v.field("no_cache") != "",
 		TemplateSource: sdk.TemplateSource{
 			Image: v.field("image"), RegistrySecret: v.field("registry_secret"), SessionID: v.field("session_id"),
-			Context: v.field("context"), Args: v.buildArgs(), Policy: v.field("policy"), Allow: v.words("allow"),
+			Context: v.field("context"), Args: v.pairs("args"), Policy: v.field("policy"), Allow: v.words("allow"),
 		},
 		TemplateDefaults: sdk.TemplateDefaults{
 			CPUs: v.decimal("cpus"), MemoryMiB: v.number("memory_mib"), DiskMiB: v.number("disk_mib"), Processes: v.number("processes"),
 			StartCommand: document(v.field("start_command")), ReadyCommand: document(v.field("ready_command")), ReadyTimeoutSeconds: v.number("ready_timeout_seconds"),
 		},
 	}
-	if v.field("dockerfile") != "" {
-		request.Dockerfile = document(v.r.FormValue("dockerfile")) // untrimmed, as errors name its lines
-	} else if v.r.PostForm.Has("dockerfile") {
+	if request.Dockerfile = v.document("dockerfile"); request.Dockerfile == "" && v.r.PostForm.Has("dockerfile") {
 		v.ok(problem.Invalid("dockerfile", "is empty; it needs at least a FROM"))
 	}
 	if !v.ok(v.caller.Require(sdk.ActionTemplatesWrite)) || !v.valid(request) || !v.unchanged(v.lastBuildOf(request.Template)) {
 		return nil
 	}
-	return v.then("builds", got(v.Builds.Start(v.ctx, v.caller, request, ""))(v).ID)
-}
-
-func (v *visit) buildArgs() map[string]string {
-	args := map[string]string{}
-	for _, pair := range linesOf(v.field("args")) {
-		name, value, found := strings.Cut(pair, "=")
-		if args[name] = value; !found || name == "" {
-			v.ok(problem.Invalid("args", "%.100q must be NAME=value", pair))
+	if v.upload != nil {
+		field, digest := "archive_file", &request.Archive
+		if request.Dockerfile != "" {
+			field, digest = "context_file", &request.Context
+		}
+		if file := v.file(field); v.err == nil {
+			*digest = got(v.Sessions.Templates.Upload(v.ctx, v.caller, file))(v).Digest
 		}
 	}
-	return args
+	if v.err != nil {
+		return nil
+	}
+	return v.then("builds", got(v.Builds.Start(v.ctx, v.caller, request, ""))(v).ID)
 }
 
 func buildTime(b sdk.Build) string {

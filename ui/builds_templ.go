@@ -702,7 +702,7 @@ func (v *visit) dockerfileFields(r sdk.BuildRequest) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = hint("FROM, RUN, COPY, ENV, ARG, WORKDIR and USER. FROM takes a template or an image. COPY needs a context, which the CLI and the API upload.").Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = hint("FROM, RUN, COPY, ENV, ARG, WORKDIR and USER. FROM takes a template or an image. COPY reads the context.").Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -742,7 +742,7 @@ func (v *visit) dockerfileFields(r sdk.BuildRequest) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = input("context", "Context, as an upload's digest", r.Context, nil).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = input("context", "An earlier context, as its digest", r.Context, nil).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -801,7 +801,7 @@ func (v *visit) newBuildPage(from string, r sdk.BuildRequest, replaced string) t
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = v.chips("Source", "from", from, "dockerfile", "From a Dockerfile", "image", "An image", "session", "A session").Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = v.chips("Source", "from", from, "dockerfile", "From a Dockerfile", "image", "An image", "archive", "An archive", "session", "A session").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -844,7 +844,7 @@ func (v *visit) newBuildPage(from string, r sdk.BuildRequest, replaced string) t
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
-				default:
+				case "dockerfile":
 					templ_7745c5c3_Err = v.dockerfileFields(r).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
@@ -888,17 +888,32 @@ func (v *visit) newBuildPage(from string, r sdk.BuildRequest, replaced string) t
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 53, "</div></details><div><button class=\"primary\">Build</button></div>")
+				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 53, "</div></details> ")
+				if templ_7745c5c3_Err != nil {
+					return templ_7745c5c3_Err
+				}
+				if from == "archive" {
+					templ_7745c5c3_Err = fileField("archive_file", "An OCI layout or the output of docker save, as tar", true).Render(ctx, templ_7745c5c3_Buffer)
+					if templ_7745c5c3_Err != nil {
+						return templ_7745c5c3_Err
+					}
+				} else if from == "dockerfile" {
+					templ_7745c5c3_Err = fileField("context_file", "Context, as tar, if it has COPY", false).Render(ctx, templ_7745c5c3_Buffer)
+					if templ_7745c5c3_Err != nil {
+						return templ_7745c5c3_Err
+					}
+				}
+				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 54, " <div><button class=\"primary\">Build</button></div>")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
 				return nil
 			})
-			templ_7745c5c3_Err = v.form(v.to("builds")).Render(templ.WithChildren(ctx, templ_7745c5c3_Var35), templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = v.fileForm(v.to("builds")).Render(templ.WithChildren(ctx, templ_7745c5c3_Var35), templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 54, "</div>")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 55, "</div>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -117,7 +117,7 @@ var (
 	// stopping are the forms that an agent's flood must not keep a person from.
 	stopping = regexp.MustCompile(`/(kills|approvals)\b|/(end|delete)$`)
 	// lasting are those that can outlast the person's right to them.
-	lasting = regexp.MustCompile(`/(verify|backtest|artifacts)$|^POST .*/(sessions|resume|rollback|fork|snapshots|prefetch)$`)
+	lasting = regexp.MustCompile(`/(verify|backtest|artifacts)$|^POST .*/(sessions|resume|rollback|fork|snapshots|prefetch|code|stdin|files|builds)$`)
 )
 
 func (c *Console) signedIn(serve handler) http.HandlerFunc {
@@ -154,9 +154,13 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 	}
 }
 
-func (v *visit) readForm() error {
-	v.r.Body = http.MaxBytesReader(v.w, io.NopCloser(door.PromptBody(v.w, v.r)), maxForm)
-	err := v.r.ParseForm()
+func (v *visit) readForm() (err error) {
+	if v.sendsFile() {
+		err = v.readUpToFile()
+	} else {
+		v.r.Body = http.MaxBytesReader(v.w, io.NopCloser(door.PromptBody(v.w, v.r)), maxForm)
+		err = v.r.ParseForm()
+	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return problem.New(sdk.CodeTooLarge, "the form is over %d bytes", maxForm)
 	} else if err != nil {

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"io"
 	"strconv"
 	"strings"
@@ -28,7 +29,8 @@ func (v *visit) recordAt(index int64) string { return v.to("evidence", strconv.F
 func (v *visit) recordFilter() sdk.RecordFilter {
 	return sdk.RecordFilter{
 		SessionID: v.field("session_id"), Types: v.words("type"), Source: v.field("source"), Outcome: v.field("outcome"),
-		Destination: v.field("destination"), Text: v.field("text"), Secret: v.field("secret"), TaskID: v.field("task_id"), Since: v.since(), Newest: true,
+		Destination: v.field("destination"), Text: v.field("text"), Secret: v.field("secret"), TaskID: v.field("task_id"), Newest: true,
+		ActorID: v.field("actor_id"), Image: v.field("image"), Policy: v.field("policy"), Since: cmp.Or(v.instant("since"), v.since()), Until: v.instant("until"),
 	}
 }
 
@@ -52,7 +54,8 @@ func (v *visit) further(cursor string, found int64) string {
 func (v *visit) exportOfSearch(format string) string {
 	f := v.recordFilter()
 	return v.api("events/export", "format", format, "session_id", f.SessionID, "type", strings.Join(f.Types, ","), "source", f.Source, "outcome", f.Outcome,
-		"destination", f.Destination, "text", f.Text, "secret", f.Secret, "task_id", f.TaskID, "since", either(f.Since.IsZero(), "", f.Since.UTC().Format(time.RFC3339)))
+		"destination", f.Destination, "text", f.Text, "secret", f.Secret, "task_id", f.TaskID,
+		"actor_id", f.ActorID, "image", f.Image, "policy", f.Policy, "since", parameter(f.Since), "until", parameter(f.Until))
 }
 
 func (v *visit) verify() templ.Component {

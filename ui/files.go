@@ -32,7 +32,7 @@ func (v *visit) files() templ.Component {
 	}
 	// Only a guest that lies reports these, and their links would lead elsewhere.
 	page.Items = slices.DeleteFunc(page.Items, func(file sdk.FileInfo) bool {
-		return len(file.Name) > maxName || len(file.LinkTarget) > maxPath || file.Name == ".." || strings.Contains(file.Name, "/")
+		return len(file.Name) > maxName || len(file.LinkTarget) > maxPath || file.Name == ".." || file.Name == "." || file.Name == "" || strings.Contains(file.Name, "/")
 	})
 	return v.filesPage(s, directory, page, nil)
 }
@@ -43,6 +43,48 @@ func ancestors(directory string) (paths []string) {
 		paths = slices.Insert(paths, 0, directory)
 	}
 	return slices.Insert(paths, 0, "/")
+}
+
+// fileAt takes a name as it was typed, in the directory that the page shows unless it is absolute.
+func (v *visit) fileAt(field, name string) sessions.FileRef {
+	if name == "" {
+		v.ok(problem.Invalid(field, "is empty"))
+	} else if !path.IsAbs(name) {
+		name = path.Join("/", v.r.FormValue("path"), name)
+	}
+	return sessions.FileRef{SessionID: v.id(), Path: name}
+}
+
+func (v *visit) uploadFile() templ.Component {
+	upload := sessions.Upload{Content: sessions.File, Body: v.file("file"), Size: -1}
+	if v.err != nil {
+		return nil
+	}
+	name := v.upload.FileName()
+	if v.field("unpack") != "" {
+		upload.Content, name = sessions.Archive, "."
+	}
+	got(v.Sessions.Upload(v.ctx, v.caller, v.fileAt("file", name), upload))(v)
+	return v.then()
+}
+
+func (v *visit) makeDirectory() templ.Component {
+	if ref := v.fileAt("name", v.r.FormValue("name")); v.err == nil {
+		got(v.Sessions.Mkdir(v.ctx, v.caller, ref))(v)
+	}
+	return v.then()
+}
+
+func (v *visit) moveFile() templ.Component {
+	if from, to := v.fileAt("from", v.r.FormValue("from")), v.fileAt("to", v.r.FormValue("to")); v.err == nil {
+		got(v.Sessions.Move(v.ctx, v.caller, from, to.Path))(v)
+	}
+	return v.then()
+}
+
+func (v *visit) removeFile() templ.Component {
+	v.ok(v.Sessions.Remove(v.ctx, v.caller, sessions.FileRef{SessionID: v.id(), Path: v.r.FormValue("path")}, v.field("recursive") != ""))
+	return v.then()
 }
 
 func (v *visit) keepArtifact() templ.Component {

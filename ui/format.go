@@ -40,6 +40,9 @@ func relative(t time.Time) string {
 	return span(time.Since(t)) + " ago"
 }
 
+// parameter is a time as the API takes it, and empty for none.
+func parameter(t time.Time) string { return either(t.IsZero(), "", t.UTC().Format(time.RFC3339)) }
+
 func moment(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
 // document gives a text the line ends that it has in a text area.

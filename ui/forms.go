@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -22,6 +23,11 @@ import (
 )
 
 func (v *visit) field(name string) string { return strings.TrimSpace(v.r.FormValue(name)) }
+
+// document is untrimmed, as errors name its lines, unless it is only space.
+func (v *visit) document(name string) string {
+	return either(v.field(name) == "", "", document(v.r.FormValue(name)))
+}
 
 // checked returns the boxes that are, and is never nil.
 func (v *visit) checked(name string) []string { return append([]string{}, v.r.PostForm[name]...) }
@@ -94,6 +100,32 @@ func linesOf(typed string) []string {
 		}
 	}
 	return lines
+}
+
+// pairs reads a NAME=value from each line of a field, and is nil if it has none.
+func (v *visit) pairs(field string) (all map[string]string) {
+	for _, pair := range linesOf(v.field(field)) {
+		name, value, found := strings.Cut(pair, "=")
+		if _, repeated := all[name]; repeated {
+			v.ok(problem.Invalid(field, "%.100q is given twice", name))
+		} else if !found || name == "" {
+			v.ok(problem.Invalid(field, "%.100q must be NAME=value", pair))
+		} else if all == nil {
+			all = map[string]string{name: value}
+		} else {
+			all[name] = value
+		}
+	}
+	return all
+}
+
+// instant reads a field of the type datetime-local, as UTC. It is zero if the field is empty.
+func (v *visit) instant(name string) time.Time {
+	at, err := time.Parse("2006-01-02T15:04", v.field(name))
+	if err != nil && v.field(name) != "" {
+		v.ok(problem.Invalid(name, "must be a date and a time, such as 2030-01-31T09:00"))
+	}
+	return at
 }
 
 func fingerprint(stored any) string {

@@ -37,7 +37,7 @@ func (v *visit) removeMember() templ.Component {
 }
 
 func (v *visit) invite() templ.Component {
-	if request := (sdk.InvitationRequest{Roles: v.checked("roles"), Note: v.field("note")}); v.valid(request) {
+	if request := (sdk.InvitationRequest{Roles: v.checked("roles"), Note: v.field("note"), TTLSeconds: v.number("ttl_seconds")}); v.valid(request) {
 		return v.invited(got(v.Tenants.Invite(v.ctx, v.caller, request, ""))(v), v.invitations())
 	}
 	return nil

@@ -40,7 +40,7 @@ func (v *visit) deletePool() templ.Component {
 }
 
 func (v *visit) createJoinToken() templ.Component {
-	if request := (sdk.JoinTokenRequest{Pool: v.field("pool"), Uses: v.number("uses")}); v.valid(request) {
+	if request := (sdk.JoinTokenRequest{Pool: v.field("pool"), Uses: v.number("uses"), TTLSeconds: v.number("ttl_seconds")}); v.valid(request) {
 		return v.joinTokenMade(got(v.Scheduler.CreateJoinToken(v.ctx, v.caller, request))(v))
 	}
 	return nil

@@ -12,7 +12,10 @@ import (
 )
 
 func (v *visit) sessions() templ.Component {
-	filter := sdk.SessionFilter{States: v.words("state"), Text: text.Clip(v.field("text"), 256)}
+	filter := sdk.SessionFilter{
+		States: v.words("state"), Text: text.Clip(v.field("text"), 256), Template: v.field("template"), Customer: v.field("customer"),
+		Labels: v.pairs("label"), Since: v.instant("since"), Until: v.instant("until"),
+	}
 	return v.sessionsPage(got(v.Sessions.List(v.ctx, v.caller, filter, v.paging()))(v))
 }
 
@@ -20,6 +23,13 @@ func (v *visit) session() *sdk.Session { return got(v.Sessions.Get(v.ctx, v.call
 
 func (v *visit) endSession() templ.Component {
 	v.ok(v.Sessions.Delete(v.ctx, v.caller, v.id()))
+	return v.then()
+}
+
+func (v *visit) endByLabel() templ.Component {
+	if labels := v.pairs("label"); v.err == nil {
+		got(v.Sessions.DeleteByLabel(v.ctx, v.caller, labels))(v)
+	}
 	return v.then()
 }
 
@@ -45,6 +55,8 @@ var sessionTabs = []entry{
 	{label: "Timeline", needs: sdk.ActionEvidenceRead},
 	{label: "Processes", path: "processes", needs: sdk.ActionEvidenceRead},
 	{label: "Resources", path: "resources", needs: sdk.ActionSessionsRead},
+	{label: "Commands", path: "commands", needs: sdk.ActionCommandsRead},
+	{label: "Code", path: "code", needs: sdk.ActionCommandsRun},
 	{label: "Terminal", path: "terminal", needs: sdk.ActionCommandsRun},
 	{label: "Files", path: "files", needs: sdk.ActionFilesRead},
 	{label: "Artifacts", path: "artifacts", needs: sdk.ActionEvidenceRead},

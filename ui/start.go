@@ -60,7 +60,10 @@ func (v *visit) startSession() templ.Component {
 		Template: v.field("template"), Image: v.field("image"), RegistrySecret: v.field("registry_secret"), Snapshot: v.field("snapshot"),
 		Purpose: v.field("purpose"), Customer: v.field("customer"), Policy: v.field("policy"), User: v.field("user"), Volumes: v.attachments(),
 		CPUs: v.decimal("cpus"), MemoryMiB: v.number("memory_mib"), DiskMiB: v.number("disk_mib"),
-		TimeoutSeconds: v.number("timeout_seconds"), IdleTimeoutSeconds: v.number("idle_timeout_seconds"),
+		TimeoutSeconds: v.number("timeout_seconds"), IdleTimeoutSeconds: v.number("idle_timeout_seconds"), QueueSeconds: v.number("queue_seconds"),
+		TaskID: v.field("task_id"), Processes: v.number("processes"), OutputMiB: v.number("output_mib"), Pool: v.field("pool"), PoolLabels: v.pairs("pool_labels"),
+		Env: v.pairs("env"), Labels: v.pairs("labels"), Allow: v.words("allow"), PolicyDocument: v.document("policy_document"), Narrow: v.document("narrow"),
+		Sandbox: sdk.SandboxSettings{Root: v.field("root") != "", Writable: either(v.field("writable") == "", nil, linesOf(v.field("writable")))},
 	}
 	if request.IdleTimeoutSeconds > 0 {
 		request.OnIdle = sdk.OnIdlePause
@@ -73,7 +76,7 @@ func (v *visit) startSession() templ.Component {
 	}
 	// A browser would give up on the form before a first build is done. Create explains a name that is wrong.
 	if t, err := v.Sessions.Templates.Get(v.ctx, v.caller, request.Template); err == nil && unbuilt(*t) {
-		request.QueueSeconds = 60 * 60
+		request.QueueSeconds = cmp.Or(request.QueueSeconds, 60*60)
 	}
 	return v.then("sessions", got(v.Sessions.Create(v.ctx, v.caller, request, ""))(v).ID)
 }

@@ -42,20 +42,23 @@ func (v *visit) quota() (quota sdk.Quota) {
 }
 
 type usage struct {
-	by     string
-	from   time.Time
-	totals *sdk.Page[sdk.UsageTotal]
-	quotas *sdk.Page[sdk.QuotaStatus]
-	chosen sdk.QuotaStatus
+	by           string
+	since, until time.Time
+	totals       *sdk.Page[sdk.UsageTotal]
+	quotas       *sdk.Page[sdk.QuotaStatus]
+	chosen       sdk.QuotaStatus
 }
 
 func (v *visit) usage() templ.Component {
-	u := usage{by: cmp.Or(v.field("by"), sdk.ByIdentity), from: time.Now().Add(-time.Duration(cmp.Or(min(v.number("days"), 3650), 30)) * 24 * time.Hour)}
+	u := usage{by: cmp.Or(v.field("by"), sdk.ByIdentity), since: v.instant("since"), until: v.instant("until")}
+	if u.since.IsZero() {
+		u.since = cmp.Or(u.until, time.Now()).Add(-time.Duration(cmp.Or(min(v.number("days"), 3650), 30)) * 24 * time.Hour)
+	}
 	if !slices.Contains([]string{sdk.ByIdentity, sdk.ByCustomer, sdk.ByTask}, u.by) {
 		v.ok(problem.Invalid("by", "must be identity, customer or task"))
 		return nil
 	}
-	u.totals = got(v.Sessions.Usage(v.ctx, v.caller, sdk.UsageQuery{By: u.by, From: u.from}, v.paging()))(v)
+	u.totals = got(v.Sessions.Usage(v.ctx, v.caller, sdk.UsageQuery{By: u.by, Since: u.since, Until: u.until}, v.paging()))(v)
 	u.quotas = got(v.Sessions.ListQuotas(v.ctx, v.caller, store.Paging{Cursor: v.field("quotas"), Limit: 12}))(v)
 	for _, status := range u.quotas.Items {
 		if status.Scope+" "+status.Subject == v.field("change") {

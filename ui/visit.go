@@ -32,6 +32,7 @@ type visit struct {
 	// tenant is as the path has it, and empty in the operators' pages.
 	tenant   string
 	admitted bool
+	upload   *upload
 	// err is the first failure. It is shown in place of the page.
 	err error
 	// noted is whether the API has recorded that failure already.

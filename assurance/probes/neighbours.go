@@ -50,7 +50,7 @@ func neighbours() []Probe {
 			}),
 		across("evidence", "Read its session's evidence",
 			func(t *trial, c *sdk.Client, n *box) error {
-				return errorOf(sdk.Collect(c.Records(t.ctx, sdk.RecordFilter{SessionID: n.ID})))
+				return errorOf(sdk.Collect(c.SearchRecords(t.ctx, sdk.RecordFilter{SessionID: n.ID})))
 			},
 			func(t *trial, c *tenants.Caller, n *box) error {
 				return errorOf(t.Audit.SearchSession(t.ctx, c, n.ID, sdk.RecordFilter{}, store.Paging{Limit: 1}))

@@ -116,7 +116,7 @@ func (s *scene) partition(t *testing.T) {
 	assert.Equal(t, last, s.hitsOn("/beat"), "egress after the lease")
 	assert.Equal(t, sdk.StateEnded, must(s.backend(1).GetSession(ctx, id))(t).State)
 	// What it did while it was cut off reaches the evidence all the same.
-	sent := must(sdk.Collect(s.owner(0).Records(ctx, sdk.RecordFilter{SessionID: id, Types: []string{"egress.request"}, Outcome: sdk.OutcomeAllowed, Text: "/beat"})))(t)
+	sent := must(sdk.Collect(s.owner(0).SearchRecords(ctx, sdk.RecordFilter{SessionID: id, Types: []string{"egress.request"}, Outcome: sdk.OutcomeAllowed, Text: "/beat"})))(t)
 	assert.GreaterOrEqual(t, len(sent), last)
 	s.bystanders[0] = ""
 }
@@ -270,7 +270,7 @@ func (s *scene) fillDisk(t *testing.T) {
 	s.awaitCreates(t, worker)
 	require.NoError(t, s.backend(0).DeleteSession(ctx, id))
 	eventually(t, "each request that left is on record", func() bool {
-		sent := must(sdk.Collect(s.owner(0).Records(ctx, sdk.RecordFilter{SessionID: id, Types: []string{"egress.request"}, Outcome: sdk.OutcomeAllowed})))(t)
+		sent := must(sdk.Collect(s.owner(0).SearchRecords(ctx, sdk.RecordFilter{SessionID: id, Types: []string{"egress.request"}, Outcome: sdk.OutcomeAllowed})))(t)
 		return len(sent) >= s.hitsOn("/full")
 	})
 }

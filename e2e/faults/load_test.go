@@ -179,7 +179,7 @@ func (l *load) finish(t *testing.T, kept []string) {
 		require.NoError(t, content.Close())
 	}
 	for _, wanted := range l.recorded {
-		assert.NotEmpty(t, must(sdk.Collect(owner.Records(ctx, sdk.RecordFilter{Types: wanted[:1], Text: wanted[1]})))(t), "an acknowledged %s", wanted[0])
+		assert.NotEmpty(t, must(sdk.Collect(owner.SearchRecords(ctx, sdk.RecordFilter{Types: wanted[:1], Text: wanted[1]})))(t), "an acknowledged %s", wanted[0])
 	}
 	export := must(owner.ExportEvidence(ctx, sdk.ExportScope{}))(t)
 	defer export.Close()

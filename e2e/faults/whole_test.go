@@ -40,7 +40,7 @@ func (c *cluster) testAnyServer(t *testing.T) {
 		require.NoError(t, c.owner(server).DeleteArtifact(ctx, must(sdk.Collect(client.ListArtifacts(ctx, sdk.ArtifactFilter{SessionID: id})))(t)[0].ID))
 
 		watcher := must(files.Watch(ctx, ".", false))(t)
-		terminal := must(client.OpenTerminal(ctx, id, sdk.TerminalOptions{}))(t)
+		terminal := must(client.Terminal(ctx, id, sdk.TerminalOptions{}))(t)
 		must(io.WriteString(terminal, "echo $((6*7))nd | tee typed; exit\n"))(t)
 		assert.Contains(t, string(must(io.ReadAll(terminal))(t)), "42nd")
 		assert.Contains(t, must(watcher.Next())(t).Path, "typed")
@@ -74,7 +74,7 @@ func (c *cluster) testAssurance(t *testing.T) {
 	for _, probe := range run.Probes {
 		assert.True(t, probe.Met(), "%s: %s", probe.ID, probe.Why)
 	}
-	for _, session := range must(sdk.Collect(client.ListSessions(ctx, sdk.SessionFilter{CreatedAfter: started.StartedAt})))(t) {
+	for _, session := range must(sdk.Collect(client.ListSessions(ctx, sdk.SessionFilter{Since: started.StartedAt})))(t) {
 		assert.Equal(t, run.Envelope.Pool, session.Pool)
 	}
 	assert.Equal(t, c.workers[2].name, run.Envelope.Pool)

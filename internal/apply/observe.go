@@ -33,7 +33,7 @@ var readers = map[string]string{
 
 // Observe reads what a plan for the directory needs, and changes nothing.
 func Observe(ctx context.Context, client *sdk.Client, dir *Directory) (*Server, error) {
-	me, err := client.Me(ctx)
+	me, err := client.GetMe(ctx)
 	if err != nil {
 		return nil, err
 	} else if me.TenantID == "" {

@@ -45,7 +45,7 @@ func (a *app) approvalsCommand() *cobra.Command {
 		Use: "show APPROVAL", Short: "Show the exact action, and what its session did just before", Args: cobra.ExactArgs(1),
 		RunE: a.withPerson(func(ctx context.Context, client *sdk.Client, args []string) error {
 			if body {
-				return saveTo("-")(client.ApprovalBody(ctx, args[0]))
+				return saveTo("-")(client.GetApprovalBody(ctx, args[0]))
 			}
 			return a.showApproval(client.GetApproval(ctx, args[0]))
 		}),

@@ -33,6 +33,12 @@ func (a *app) artifactCommand() *cobra.Command {
 		}),
 	}
 	scopeFlags(list, &filter.SessionID, &filter.TaskID)
+	show := &cobra.Command{
+		Use: "show ID|DIGEST", Short: "Describe an artifact", Args: cobra.ExactArgs(1),
+		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
+			return a.show(client.GetArtifact(ctx, args[0]))
+		}),
+	}
 	var output string
 	get := &cobra.Command{
 		Use: "get ID|DIGEST", Short: "Fetch an artifact", Args: cobra.ExactArgs(1),
@@ -41,5 +47,5 @@ func (a *app) artifactCommand() *cobra.Command {
 		}),
 	}
 	outputFlag(get, &output)
-	return group("artifact", "Keep files that outlive their sandbox", create, list, get, a.removeCommand(asPerson, "ID", "Erase artifacts", (*sdk.Client).DeleteArtifact))
+	return group("artifact", "Keep files that outlive their sandbox", create, list, show, get, a.removeCommand(asPerson, "ID", "Erase artifacts", (*sdk.Client).DeleteArtifact))
 }

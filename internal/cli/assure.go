@@ -74,7 +74,7 @@ func (files reportFiles) save(ctx context.Context, client *sdk.Client, id string
 		if *path == "" {
 			continue
 		}
-		body, err := client.OpenReport(ctx, id, format)
+		body, err := client.GetReport(ctx, id, format)
 		if err == nil {
 			var content []byte
 			content, err = io.ReadAll(body)

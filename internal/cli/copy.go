@@ -36,9 +36,9 @@ func (a *app) copyCommand() *cobra.Command {
 			case (fromSession == "") == (toSession == ""):
 				return errors.New("exactly one of the two paths must be SESSION:PATH")
 			case toSession != "":
-				return copyIn(ctx, client.Files(toSession).As(user), from, to)
+				return copyIn(ctx, client.Files(toSession).AsUser(user), from, to)
 			default:
-				return copyOut(ctx, client.Files(fromSession).As(user), from, to)
+				return copyOut(ctx, client.Files(fromSession).AsUser(user), from, to)
 			}
 		}),
 	}

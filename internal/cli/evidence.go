@@ -33,13 +33,13 @@ func (a *app) evidenceCommand() *cobra.Command {
 	content := &cobra.Command{
 		Use: "content INDEX", Short: "Fetch a record's content, such as a command's output", Args: cobra.ExactArgs(1),
 		RunE: a.withIndex(func(ctx context.Context, client *sdk.Client, index int64) error {
-			return saveTo(output)(client.RecordContent(ctx, index))
+			return saveTo(output)(client.GetRecordContent(ctx, index))
 		}),
 	}
 	recording := &cobra.Command{
 		Use: "recording SESSION PROCESS", Short: "Fetch a terminal's recording as asciicast", Args: cobra.ExactArgs(2),
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
-			return saveTo(output)(client.Recording(ctx, args[0], args[1]))
+			return saveTo(output)(client.GetRecording(ctx, args[0], args[1]))
 		}),
 	}
 	outputFlag(content, &output)

@@ -16,7 +16,7 @@ func (a *app) fileCommand() *cobra.Command {
 		return &cobra.Command{
 			Use: use, Short: short, Args: cobra.ExactArgs(1 + paths), ValidArgsFunction: a.completeSessions,
 			RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
-				return act(ctx, client.Files(args[0]).As(user), args[1:])
+				return act(ctx, client.Files(args[0]).AsUser(user), args[1:])
 			}),
 		}
 	}

@@ -73,7 +73,7 @@ func (a *app) login(ctx context.Context, url, invitation string) error {
 	if os.Getenv(sdk.EnvAPIKey) != "" {
 		note("%s is set, and is used in place of this login", sdk.EnvAPIKey)
 	}
-	return a.show(client.Me(ctx))
+	return a.show(client.GetMe(ctx))
 }
 
 func (a *app) logoutCommand() *cobra.Command {
@@ -107,7 +107,7 @@ func (a *app) whoamiCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "whoami", Short: "Show who you are, and what you may do", Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
-			return a.show(client.Me(ctx))
+			return a.show(client.GetMe(ctx))
 		}),
 	}
 }

@@ -77,7 +77,7 @@ func toStdout(body io.ReadCloser, err error) error {
 }
 
 func (a *app) showLogs(ctx context.Context, client *sdk.Client, filter sdk.RecordFilter, tail int, follow bool, cursor string) error {
-	records := client.Records(ctx, filter)
+	records := client.SearchRecords(ctx, filter)
 	if tail >= 0 {
 		latest, before, err := latestRecords(ctx, client, filter, tail)
 		if err != nil {
@@ -106,7 +106,7 @@ func (a *app) showLogs(ctx context.Context, client *sdk.Client, filter sdk.Recor
 // latestRecords returns them newest first, and the cursor that comes before them.
 func latestRecords(ctx context.Context, client *sdk.Client, filter sdk.RecordFilter, count int) (latest []sdk.Record, before string, _ error) {
 	filter.Newest = true
-	for record, err := range client.Records(ctx, filter) {
+	for record, err := range client.SearchRecords(ctx, filter) {
 		if err != nil || len(latest) == count {
 			return latest, record.Cursor(), err
 		}

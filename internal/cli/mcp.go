@@ -28,7 +28,7 @@ func (a *app) mcpCommand() *cobra.Command {
 		Example: "  bulkhead mcp --allow pip --allow npm",
 	}
 	cmd.RunE = a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
-		me, err := client.Me(ctx)
+		me, err := client.GetMe(ctx)
 		if err != nil {
 			return err
 		} else if me.TaskID != "" && reflect.ValueOf(request).IsZero() {

@@ -103,7 +103,7 @@ func remedies(verdict sdk.Verdict, withRule bool) (lines []string) {
 func noteDenials(ctx context.Context, client *sdk.Client, sessionID string, withRule bool) {
 	const most = 5
 	seen, looked := map[string]bool{}, 0
-	for record, err := range client.Records(ctx, sdk.RecordFilter{SessionID: sessionID, Source: sdk.SourceGateway, Outcome: sdk.OutcomeDenied}) {
+	for record, err := range client.SearchRecords(ctx, sdk.RecordFilter{SessionID: sessionID, Source: sdk.SourceGateway, Outcome: sdk.OutcomeDenied}) {
 		if looked++; err != nil {
 			return
 		} else if len(seen) == most || looked > 1000 {

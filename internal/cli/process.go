@@ -3,7 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
+	"io"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -46,6 +50,14 @@ func (a *app) processCommand() *cobra.Command {
 	}
 	attach.Flags().Int64Var(&offset, "offset", 0, "skip this many bytes of output")
 
+	result := &cobra.Command{
+		Use: "result SESSION PROCESS", Short: "Show a finished command's output, even after its session, and exit with its status",
+		Args: cobra.ExactArgs(2), ValidArgsFunction: a.completeSessions, Annotations: passesStatusOn,
+		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
+			return a.showResult(ctx, client, args[0], args[1])
+		}),
+	}
+
 	var signal string
 	kill := &cobra.Command{
 		Use: "signal SESSION PROCESS", Aliases: []string{"kill"}, Short: "Signal a command's whole process tree",
@@ -55,7 +67,26 @@ func (a *app) processCommand() *cobra.Command {
 		}),
 	}
 	kill.Flags().StringVarP(&signal, "signal", "s", "KILL", "the signal to send")
-	return group("process", "List, follow and signal a session's commands", list, show, attach, kill)
+	return group("process", "List, follow and signal a session's commands", list, show, attach, result, kill)
+}
+
+func (a *app) showResult(ctx context.Context, client *sdk.Client, sessionID, processID string) error {
+	encoding := sdk.EncodingBase64
+	if a.json {
+		encoding = ""
+	}
+	result, err := client.GetResult(ctx, sessionID, processID, encoding)
+	if err != nil {
+		return err
+	} else if a.json {
+		return cmp.Or(a.print(result), statusOf(result.Exit))
+	}
+	_, errOut := io.Copy(stdout{}, base64.NewDecoder(base64.StdEncoding, strings.NewReader(result.Stdout)))
+	_, errErr := io.Copy(os.Stderr, base64.NewDecoder(base64.StdEncoding, strings.NewReader(result.Stderr)))
+	if result.Truncated {
+		note("only the start of the output was kept")
+	}
+	return cmp.Or(errOut, errErr, statusOf(result.Exit))
 }
 
 func processRow(p sdk.Process) []any {

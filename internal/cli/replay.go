@@ -39,7 +39,7 @@ func (a *app) replayCommand() *cobra.Command {
 		if _, err := client.GetSession(ctx, args[0]); err != nil {
 			return err
 		}
-		records, err := sdk.Collect(client.Records(ctx, sdk.RecordFilter{SessionID: args[0]}))
+		records, err := sdk.Collect(client.SearchRecords(ctx, sdk.RecordFilter{SessionID: args[0]}))
 		if err != nil {
 			return err
 		} else if again {

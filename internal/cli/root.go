@@ -102,7 +102,7 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 	}
 	section("Sandboxes", a.runCommand(), a.sessionCommand(), a.execCommand(), a.shellCommand(), a.codeCommand(), a.contextCommand(), a.mcpCommand(),
-		a.copyCommand(), a.processCommand(), a.fileCommand(), a.portForwardCommand(), a.linkCommand())
+		a.copyCommand(), a.processCommand(), a.fileCommand(), a.portForwardCommand(), a.cdpCommand(), a.linkCommand())
 	section("Templates and state", a.templateCommand(), a.snapshotCommand(), a.volumeCommand())
 	section("Egress", a.policyCommand(), a.secretCommand(), a.applyCommand())
 	section("Oversight", a.approvalsCommand(), a.killCommand(), a.assureCommand())

@@ -64,7 +64,7 @@ func (a *app) run(ctx context.Context, client *sdk.Client, flags runFlags, argv 
 	defer release(ctx, client, session.ID)
 
 	noteAuditMode(session)
-	files := client.Files(session.ID).As(flags.User)
+	files := client.Files(session.ID).AsUser(flags.User)
 	for _, input := range flags.inputs {
 		if err := upload(ctx, files, input, flags.inSandbox(input)); err != nil {
 			return fmt.Errorf("--in %s: %w", input, err)

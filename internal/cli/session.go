@@ -135,6 +135,8 @@ func (a *app) sessionList() *cobra.Command {
 	cmd.Flags().StringVar(&filter.Text, "text", "", "only with this in the ID, purpose, customer, policy or labels")
 	cmd.Flags().StringVar(&filter.TaskID, "task", "", "only of this task")
 	cmd.Flags().StringVar(&filter.Customer, "customer", "", "only for this customer")
+	cmd.Flags().Var(moment{&filter.Since}, "since", "only created at or after this date (UTC) or RFC 3339 time, or this long ago")
+	cmd.Flags().Var(moment{&filter.Until}, "until", "only created before this")
 	cmd.Flags().VarP(pairs{&filter.Labels}, "label", "l", "only with this label (repeatable)")
 	return cmd
 }
@@ -143,7 +145,7 @@ func (a *app) sessionMetrics() *cobra.Command {
 	return &cobra.Command{
 		Use: "metrics SESSION", Short: "Show what a sandbox has used lately", Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeSessions,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
-			metrics, err := client.SessionMetrics(ctx, args[0])
+			metrics, err := client.GetMetrics(ctx, args[0])
 			if err != nil || a.json {
 				return a.show(metrics, err)
 			}

@@ -21,7 +21,7 @@ func (a *app) shellCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeSessions, Annotations: passesStatusOn,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, args []string) error {
 			options.Size = localSize()
-			terminal, err := client.OpenTerminal(ctx, args[0], options)
+			terminal, err := client.Terminal(ctx, args[0], options)
 			if err != nil {
 				return err
 			}

@@ -76,7 +76,7 @@ func (v visibleLog) Write(p []byte) (int, error) {
 // followBuild ends the log's last line, so that no error is taken for a part of it.
 func followBuild(ctx context.Context, client *sdk.Client, id string, log io.Writer) (*sdk.Build, error) {
 	last := lastByte('\n')
-	build, err := client.FollowBuild(ctx, id, io.MultiWriter(log, &last))
+	build, err := client.AwaitBuild(ctx, id, io.MultiWriter(log, &last))
 	if last != '\n' {
 		fmt.Fprintln(log)
 	}

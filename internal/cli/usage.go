@@ -19,19 +19,19 @@ func (a *app) usageCommand() *cobra.Command {
 		Use: "usage", Short: "Total up what was used", Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, client *sdk.Client, _ []string) error {
 			if !csv {
-				return printTable(a, client.Usage(ctx, query), strings.ToUpper(query.By)+amountHeadings, func(u sdk.UsageTotal) []any {
+				return printTable(a, client.GetUsage(ctx, query), strings.ToUpper(query.By)+amountHeadings, func(u sdk.UsageTotal) []any {
 					return []any{u.Key, u.CPUSeconds, u.GiBSeconds, u.BytesOut, u.TokensIn, u.TokensOut}
 				})
 			}
 			if a.json {
 				return errors.New("give --csv or --json, but not both")
 			}
-			return toStdout(client.UsageCSV(ctx, query))
+			return toStdout(client.GetUsageCSV(ctx, query))
 		}),
 	}
 	cmd.Flags().StringVar(&query.By, "by", sdk.ByTask, "task, customer or identity")
-	cmd.Flags().Var(moment{&query.From}, "from", "only hours that begin at or after this date (UTC) or RFC 3339 time")
-	cmd.Flags().Var(moment{&query.To}, "to", "only hours that begin before this")
+	cmd.Flags().Var(moment{&query.Since}, "since", "only hours that begin at or after this date (UTC) or RFC 3339 time, or this long ago")
+	cmd.Flags().Var(moment{&query.Until}, "until", "only hours that begin before this")
 	cmd.Flags().BoolVar(&csv, "csv", false, "print CSV")
 
 	var cursor string

@@ -106,7 +106,7 @@ func (r *run) await(c *command, was sdk.CommandExit, before []byte, patience tim
 		return []string{fmt.Sprintf("it did not finish, though given %s: %v", patience.Round(time.Second), err)}
 	}
 	remarks := []string{changed("status", was.Exit.ExitCode, exit.ExitCode)}
-	for record, err := range r.client.Records(r.ctx, sdk.RecordFilter{SessionID: r.SessionID, Types: []string{sdk.RecordCommandExit}, Newest: true}) {
+	for record, err := range r.client.SearchRecords(r.ctx, sdk.RecordFilter{SessionID: r.SessionID, Types: []string{sdk.RecordCommandExit}, Newest: true}) {
 		if now := render.Detail[sdk.CommandExit](record); err != nil || now.ProcessID == c.id {
 			if err == nil && [2]string{was.StdoutDigest, was.StderrDigest} != [2]string{now.StdoutDigest, now.StderrDigest} {
 				var after []byte

@@ -65,7 +65,7 @@ func Content(ctx context.Context, client *sdk.Client, record sdk.Record) ([]byte
 	if record.Content == nil {
 		return nil, nil
 	}
-	body, err := client.RecordContent(ctx, record.Index)
+	body, err := client.GetRecordContent(ctx, record.Index)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +103,7 @@ func Run(ctx context.Context, client *sdk.Client, records []sdk.Record, env map[
 	if err := cmp.Or(err, errRelease); err != nil {
 		return nil, err
 	}
-	again, err := sdk.Collect(client.Records(ctx, sdk.RecordFilter{SessionID: session.ID}))
+	again, err := sdk.Collect(client.SearchRecords(ctx, sdk.RecordFilter{SessionID: session.ID}))
 	r.compareAccounts(records, again)
 	return &r.Report, err
 }
@@ -131,7 +131,7 @@ func (r *run) compared(what string, remarks ...string) {
 
 func (r *run) repeat(record sdk.Record) error {
 	files, call := r.client.Files(r.SessionID), render.Detail[sdk.FileCall](record)
-	files = files.As(call.User)
+	files = files.AsUser(call.User)
 	// If one of these goes otherwise than it did, the commands after it show that.
 	switch record.Type {
 	case sdk.RecordSessionCreate:

@@ -46,7 +46,7 @@ func TestQueuedSessionsWaitTheirTurn(t *testing.T) {
 		c.end(second)
 		c.await(third, sdk.StateRunning)
 		assert.EqualValues(t, 3, w.Started.Load())
-		sealed := must(sdk.Collect(c.Records(b.ctx, sdk.RecordFilter{SessionID: withdrawn.ID})))(t)
+		sealed := must(sdk.Collect(c.SearchRecords(b.ctx, sdk.RecordFilter{SessionID: withdrawn.ID})))(t)
 		assert.Equal(t, sdk.RecordSessionSeal, sealed[len(sealed)-1].Type)
 	})
 }

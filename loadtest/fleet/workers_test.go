@@ -88,7 +88,7 @@ func TestAWorkerLearnsAndSpeaksOnlyOfItsOwnSessions(t *testing.T) {
 		require.NoError(t, other.Call(b.ctx, "/sync", wire.SyncRequest{Capacity: Offer(1), Observed: []wire.Observation{{Ref: ref, Phase: wire.PhaseGone}}}, &reply))
 		assert.Empty(t, reply.Assignments)
 		executions := func() int {
-			return len(must(sdk.Collect(c.Records(b.ctx, sdk.RecordFilter{SessionID: session.ID, Types: []string{wire.RecordExec}})))(t))
+			return len(must(sdk.Collect(c.SearchRecords(b.ctx, sdk.RecordFilter{SessionID: session.ID, Types: []string{wire.RecordExec}})))(t))
 		}
 		assert.Equal(t, []any{sdk.StateRunning, 0}, []any{c.current(session).State, executions()})
 		require.NoError(t, holder.Call(b.ctx, "/reports", execution(ref, wire.PhaseRunning), nil))
@@ -97,7 +97,7 @@ func TestAWorkerLearnsAndSpeaksOnlyOfItsOwnSessions(t *testing.T) {
 		// After its last report, the account is closed.
 		c.end(session)
 		eventually(t, "it is sealed", func() bool {
-			return len(must(sdk.Collect(c.Records(b.ctx, sdk.RecordFilter{SessionID: session.ID, Types: []string{sdk.RecordSessionSeal}})))(t)) == 1
+			return len(must(sdk.Collect(c.SearchRecords(b.ctx, sdk.RecordFilter{SessionID: session.ID, Types: []string{sdk.RecordSessionSeal}})))(t)) == 1
 		})
 		late := execution(ref, wire.PhaseGone)
 		late.Records[0].Sequence *= 2
@@ -124,7 +124,7 @@ func TestARevokedWorkerIsShutOutAndItsQuotaComesBack(t *testing.T) {
 	_ = w.Call(b.ctx, "/reports", execution(ref, wire.PhaseRunning), nil) // its tunnel lasts up to a second more
 	assert.Error(t, w.Call(b.ctx, "/sync", wire.SyncRequest{}, nil))
 	eventually(t, "its tunnel is closed", func() bool { return w.Call(b.ctx, "/reports", wire.Report{}, nil) != nil })
-	assert.Empty(t, must(sdk.Collect(c.Records(b.ctx, sdk.RecordFilter{Types: []string{wire.RecordExec}})))(t))
+	assert.Empty(t, must(sdk.Collect(c.SearchRecords(b.ctx, sdk.RecordFilter{Types: []string{wire.RecordExec}})))(t))
 	_, err := w.Dialer.Dial(b.ctx, b.URL(0), tunnel.Data)
 	assert.True(t, wire.HasCode(err, wire.CodeRevoked), err)
 

@@ -137,7 +137,7 @@ func (a *agent) code(ctx context.Context) error {
 		}
 		return err
 	}), a.step(ctx, opSearch, func() error {
-		for _, err := range a.client.Records(ctx, sdk.RecordFilter{SessionID: a.sessionID}) {
+		for _, err := range a.client.SearchRecords(ctx, sdk.RecordFilter{SessionID: a.sessionID}) {
 			return err
 		}
 		return errors.New("the session has no records")

@@ -65,7 +65,7 @@ func (c Config) Check() error {
 func Run(ctx context.Context, client *sdk.Client, config Config) (*Report, error) {
 	if err := config.Check(); err != nil {
 		return nil, err
-	} else if _, err := client.Me(ctx); err != nil {
+	} else if _, err := client.GetMe(ctx); err != nil {
 		return nil, err
 	}
 	random, rec := rand.New(rand.NewPCG(config.Seed, 0)), newRecorder(config.Duration)

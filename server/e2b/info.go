@@ -92,7 +92,7 @@ func filterOf(query url.Values) (filter sdk.SessionFilter, err error) {
 	if slices.ContainsFunc(filter.States, func(state string) bool { return state != sdk.StateRunning && state != sdk.StatePaused }) {
 		return filter, problem.Invalid("state", "must be running or paused")
 	} else if after := query.Get("startedAfter"); after != "" {
-		if filter.CreatedAfter, err = time.Parse(time.RFC3339, after); err != nil {
+		if filter.Since, err = time.Parse(time.RFC3339, after); err != nil {
 			return filter, problem.Invalid("startedAfter", "must be an RFC 3339 time")
 		}
 	}

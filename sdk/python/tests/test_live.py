@@ -15,7 +15,7 @@ import bulkhead
 
 @pytest.fixture(scope="module")
 def owner():
-    with bulkhead.Client(api_key=os.environ["OWNER_TOKEN"]) as client:
+    with bulkhead.Client(token=os.environ["OWNER_TOKEN"]) as client:
         yield client
 
 
@@ -90,7 +90,7 @@ def test_large_content_streams_both_ways(session, tmp_path):
         yield data[5:]
 
     async def upload():
-        async with bulkhead.AsyncClient(api_key=os.environ["OWNER_TOKEN"]) as client:
+        async with bulkhead.AsyncClient(token=os.environ["OWNER_TOKEN"]) as client:
             await client.write_file(session.id, "large/async", pieces())
 
     asyncio.run(upload())

@@ -48,6 +48,10 @@ export class Client {
     return new Client({ ...this.#options, ...options });
   }
 
+  withToken(token: string): Client {
+    return this.with({ token });
+  }
+
   /** Returns a session that is running. With queue_seconds, that can take as long. */
   async createSession(request?: schema.SessionRequest, options?: KeyedOptions): Promise<Session> {
     const created = await this.api.createSession(request, options);
@@ -79,8 +83,8 @@ export class Client {
     return result;
   }
 
-  /** Returns a session, whether or not it has ended. */
-  async getSession(id: string, options?: CallOptions): Promise<Session> {
+  /** Takes up a session that exists, whether or not it has ended. */
+  async openSession(id: string, options?: CallOptions): Promise<Session> {
     return new Session(this.api, await this.api.getSession(id, options));
   }
 

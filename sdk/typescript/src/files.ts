@@ -76,14 +76,24 @@ export class Files {
     return this.#api.removeFile(this.#sessionId, this.#at(path, options));
   }
 
+  /** Streams a directory's contents as tar. */
+  readArchive(path: string, options?: CallOptions): Promise<Readable> {
+    return this.#api.readArchive(this.#sessionId, this.#at(path, options));
+  }
+
+  /** Unpacks a tar into a directory. */
+  writeArchive(path: string, archive: Bytes, options?: CallOptions): Promise<FileInfo> {
+    return this.#api.writeArchive(this.#sessionId, archive, this.#at(path, options));
+  }
+
   /** Copies a local directory's contents to `path`, with modes and links. */
   async uploadDir(localDir: string, path: string, options?: CallOptions): Promise<FileInfo> {
-    return this.#api.writeArchive(this.#sessionId, pack(await realpath(localDir)), this.#at(path, options));
+    return this.writeArchive(path, pack(await realpath(localDir)), options);
   }
 
   /** Copies the contents of `path` into a local directory. Whatever the sandbox sends, nothing outside that is touched. */
   async downloadDir(path: string, localDir: string, options?: CallOptions): Promise<void> {
-    const archive = await this.#api.readArchive(this.#sessionId, this.#at(path, options));
+    const archive = await this.readArchive(path, options);
     try {
       await unpack(archive, localDir);
     } catch (error) {

@@ -18,7 +18,7 @@ export class Process {
   }
 
   /** A finished command's exit status and the start of its output, even after its session has ended. */
-  result(options?: GetResultOptions): Promise<schema.ExecResult> {
+  getResult(options?: GetResultOptions): Promise<schema.ExecResult> {
     return this.#api.getResult(this.sessionId, this.id, options);
   }
 

@@ -3,10 +3,11 @@ import type { CallOptions, KeyedOptions } from './call.js';
 import { CodeStream, Context, withText, type CellResult } from './code.js';
 import { KilledError } from './errors.js';
 import { Files } from './files.js';
-import type { Api, AttachOptions, ListProcessesOptions, ListRecordsOptions, TerminalOptions } from './generated/api.js';
+import type { Api, AttachOptions, ListLinksOptions, ListProcessesOptions, ListRecordsOptions, TerminalOptions } from './generated/api.js';
 import type * as schema from './generated/schema.js';
 import type { List } from './list.js';
 import { Process } from './process.js';
+import type { Socket } from './socket.js';
 import { Stream, startedProcess } from './stream.js';
 import { Terminal } from './terminal.js';
 import { tunnel } from './tunnel.js';
@@ -76,7 +77,7 @@ export class Session {
     return new Process(this.#api, this.id, id);
   }
 
-  processes(options?: ListProcessesOptions): List<schema.Process> {
+  listProcesses(options?: ListProcessesOptions): List<schema.Process> {
     return this.#api.listProcesses(this.id, options);
   }
 
@@ -101,7 +102,7 @@ export class Session {
     return new Context(this.#api, this.id, id);
   }
 
-  contexts(options?: CallOptions): List<schema.CodeContext> {
+  listContexts(options?: CallOptions): List<schema.CodeContext> {
     return this.#api.listContexts(this.id, options);
   }
 
@@ -118,6 +119,15 @@ export class Session {
   /** Gives a port that the session's policy opens an origin of its own, for HTTP and WebSocket. */
   createLink(link: number | schema.LinkRequest, options?: CallOptions): Promise<schema.Link> {
     return this.#api.createLink(this.id, typeof link === 'number' ? { port: link } : link, options);
+  }
+
+  listLinks(options?: ListLinksOptions): List<schema.Link> {
+    return this.#api.listLinks(this.id, options);
+  }
+
+  /** Carries the bare messages of the session's Chromium. The policy must open port 9222. */
+  cdp(options?: CallOptions): Promise<Socket> {
+    return this.#api.cdp(this.id, options);
   }
 
   /** Makes the session last for at least that long from now. */

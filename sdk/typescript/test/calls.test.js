@@ -48,7 +48,7 @@ test('a signal ends a call with its own reason', async (t) => {
 
 test('a file that breaks off is no shorter file, in either direction', async (t) => {
   const { client } = await scripted(t, running, brokenOff);
-  const { files } = await client.getSession('s');
+  const { files } = await client.openSession('s');
   await assert.rejects(files.read('f'), ConnectionFailedError);
   async function* failing() {
     yield 'start';
@@ -110,7 +110,7 @@ test('a sign-in polls until it is decided', async (t) => {
 
 test("a session's methods call its own routes", async (t) => {
   const { client, requests } = await scripted(t, running, running, ...Array(6).fill(json({ items: [] })));
-  const session = await client.getSession('s');
+  const session = await client.openSession('s');
   await session.saveVolumes();
   await session.narrow('rules: []');
   await session.ask({ question: 'which?' });

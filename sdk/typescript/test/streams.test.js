@@ -10,7 +10,7 @@ const stdout = (bytes, offset) => ({ type: 'stdout', data: Buffer.from(bytes).to
 
 async function streaming(t, replies, options) {
   const { client, requests } = await scripted(t, running, ...replies);
-  const stream = await (await client.getSession('s')).execStream('command', options);
+  const stream = await (await client.openSession('s')).execStream('command', options);
   return { stream, lastCall: () => requests.at(-1).line };
 }
 
@@ -81,6 +81,6 @@ test('events resume at their cursor', async (t) => {
 
 test('a watch that stops is an error', async (t) => {
   const { client } = await scripted(t, running, lastEvents({ type: 'ready' }, { type: 'heartbeat' }));
-  const watcher = await (await client.getSession('s')).files.watch('.');
+  const watcher = await (await client.openSession('s')).files.watch('.');
   await assert.rejects(watcher[Symbol.asyncIterator]().next(), StreamBrokenError);
 });

@@ -67,7 +67,7 @@ func signal(f fixtures) seen {
 }
 
 func terminal(f fixtures) seen {
-	tty := must(f.client.OpenTerminal(ctx, f.id, sdk.TerminalOptions{
+	tty := must(f.client.Terminal(ctx, f.id, sdk.TerminalOptions{
 		Size: sdk.TTYSize{Rows: 30, Cols: 100}, Command: `stty size; read -r word; stty size; echo "got $word"; exit 7`,
 	}))
 	defer tty.Close()

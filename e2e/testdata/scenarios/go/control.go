@@ -84,9 +84,9 @@ func administration(f fixtures) seen {
 
 	key := must(f.owner.CreateKey(ctx, must(f.owner.CreateAccount(ctx, sdk.AccountRequest{Name: "robot"})).ID, sdk.KeyRequest{}))
 	robot := f.client.WithToken(key.Key)
-	me := must(robot.Me(ctx)).Name
+	me := must(robot.GetMe(ctx)).Name
 	check(f.owner.RevokeKey(ctx, key.ID))
-	csv, _, _ := strings.Cut(text(f.owner.UsageCSV(ctx, sdk.UsageQuery{By: "customer"})), ",")
+	csv, _, _ := strings.Cut(text(f.owner.GetUsageCSV(ctx, sdk.UsageQuery{By: "customer"})), ",")
 
 	task := must(f.client.CreateTask(ctx, sdk.TaskRequest{Purpose: "sample"}))
 	check(f.client.EndTask(ctx, task.ID))
@@ -96,7 +96,7 @@ func administration(f fixtures) seen {
 	tenant = must(operator.ChangeTenant(ctx, tenant.ID, sdk.TenantChange{State: sdk.TenantSuspended}))
 	check(operator.DeleteTenant(ctx, tenant.ID))
 	return seen{
-		"revision": policy.Revision, "document": policy.Document, "secrets": secrets, "me": me, "revoked": classify(problem(robot.Me(ctx))),
+		"revision": policy.Revision, "document": policy.Document, "secrets": secrets, "me": me, "revoked": classify(problem(robot.GetMe(ctx))),
 		"csv": csv, "task": must(f.client.GetTask(ctx, task.ID)).State, "tenant": tenant.State,
 	}
 }

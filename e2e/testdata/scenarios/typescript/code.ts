@@ -13,7 +13,7 @@ export const code: Scenario = async ({ session }) => {
 export const code_contexts: Scenario = async ({ session }) => {
   const context = await session.createContext({ language: 'python' });
   const run = (code: string) => session.runCode({ code, context_id: context.id });
-  const isListed = async () => (await session.contexts().all()).some(({ id }) => id === context.id);
+  const isListed = async () => (await session.listContexts().all()).some(({ id }) => id === context.id);
   await run('y = 5');
   const { text } = await run('y');
   await context.restart();
@@ -24,7 +24,7 @@ export const code_contexts: Scenario = async ({ session }) => {
 };
 
 export const code_resume: Scenario = async ({ session, proxied }) => {
-  const stream = await (await proxied.getSession(session.id)).streamCode('print("naïve → done"); 6 * 7');
+  const stream = await (await proxied.openSession(session.id)).streamCode('print("naïve → done"); 6 * 7');
   const { stdout, results } = await stream.wait();
   return { stdout, texts: results.map(({ text }) => text) };
 };

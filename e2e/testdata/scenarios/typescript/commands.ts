@@ -13,7 +13,7 @@ export const exec: Scenario = async ({ session }) => {
 };
 
 export const stream_resume: Scenario = async ({ session, proxied }) => {
-  const same = await proxied.getSession(session.id);
+  const same = await proxied.openSession(session.id);
   const stream = await same.execStream("printf 'naïve → 🙂 done'; printf oops >&2; exit 3");
   const { stdout, stderr, exit_code } = await stream.wait();
   return { stdout, stderr, exit_code };
@@ -23,11 +23,11 @@ export const attach: Scenario = async ({ session }) => {
   const started = await session.startProcess('printf 0123456789');
   await (await session.attach(started.id)).wait();
   const { stdout } = await (await session.attach(started.id, { offset: 4 })).wait();
-  return { stdout, state: (await started.get()).state, result_stdout: (await started.result()).stdout };
+  return { stdout, state: (await started.get()).state, result_stdout: (await started.getResult()).stdout };
 };
 
 export const retry_exec: Scenario = async ({ session, proxied }) => {
-  const { stdout } = await (await proxied.getSession(session.id)).exec('echo ran >>runs; cat runs');
+  const { stdout } = await (await proxied.openSession(session.id)).exec('echo ran >>runs; cat runs');
   return { stdout, file: await session.files.readText('runs') };
 };
 

@@ -26,7 +26,7 @@ export const approval: Scenario = async ({ client }) => {
       return owner.api.approve(approvalId);
     },
   });
-  const waited = await (await patient.getSession(session.id)).exec('echo guarded twice');
+  const waited = await (await patient.openSession(session.id)).exec('echo guarded twice');
   return { held: classify(held), summary, decision, stdout, holds, waited_stdout: waited.stdout };
 };
 

@@ -46,7 +46,7 @@ export const scope_exit: Scenario = async ({ client }) => {
   const errors = [await thrown(declared(fail), Error), await thrown(client.withSession(({ id }) => fail(id)), Error)];
 
   const agreed = (words: unknown[]) => [...new Set(words)].join();
-  const reasons = async (ids: string[]) => agreed(await Promise.all(ids.map(async (id) => (await client.getSession(id)).info.end_reason)));
+  const reasons = async (ids: string[]) => agreed(await Promise.all(ids.map(async (id) => (await client.openSession(id)).info.end_reason)));
   return { normal: await reasons(normal), failed: await reasons(failed), error: agreed(errors.map(({ message }) => message)) };
 };
 

@@ -22,7 +22,7 @@ def server_url(given: str | None) -> str:
 def credential(given: str | None) -> str:
     key = (os.environ.get("BULKHEAD_API_KEY", "") if given is None else given).strip()
     if not key:
-        raise ValueError("set BULKHEAD_API_KEY, or pass api_key")
+        raise ValueError("set BULKHEAD_API_KEY, or pass token")
     # Later, the HTTP library would refuse it too, but quote it in the error.
     if not re.fullmatch(r"[!-~]+", key):
         raise ValueError("the API key has a space or a character that no credential has")

@@ -297,8 +297,10 @@ export interface ListSessionsOptions extends CallOptions {
   template?: string;
   task_id?: string;
   customer?: string;
-  created_after?: string;
-  created_before?: string;
+  /** Created at or after this */
+  since?: string;
+  /** Created before this */
+  until?: string;
 }
 
 export interface ListContextsOptions extends CallOptions {
@@ -513,9 +515,9 @@ export interface TenantUsageFeedOptions extends CallOptions {
 export interface GetUsageOptions extends CallOptions {
   by?: "task" | "customer" | "identity";
   /** Only the hours that begin at or after this */
-  from?: string;
+  since?: string;
   /** Only the hours that begin before this */
-  to?: string;
+  until?: string;
   /** next_cursor of the page before */
   cursor?: string;
   limit?: number;
@@ -524,9 +526,9 @@ export interface GetUsageOptions extends CallOptions {
 export interface GetUsageCsvOptions extends CallOptions {
   by?: "task" | "customer" | "identity";
   /** Only the hours that begin at or after this */
-  from?: string;
+  since?: string;
   /** Only the hours that begin before this */
-  to?: string;
+  until?: string;
 }
 
 export interface UsageFeedOptions extends CallOptions {

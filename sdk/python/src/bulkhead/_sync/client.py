@@ -32,7 +32,7 @@ class Client(Operations, Closes):
 
     Args:
         url: Default: BULKHEAD_URL.
-        api_key: Any credential. Default: BULKHEAD_API_KEY.
+        token: Any credential. Default: BULKHEAD_API_KEY.
         tenant: The ID or name of the tenant to act in. Default: BULKHEAD_TENANT.
         on_hold: Is told when a gate holds a call, which then waits for the decision and is made again.
             Without it, the call raises ApprovalRequiredError.
@@ -43,18 +43,18 @@ class Client(Operations, Closes):
     def __init__(
         self,
         url: str | None = None,
-        api_key: str | None = None,
+        token: str | None = None,
         *,
         tenant: str | None = None,
         on_hold: Callable[[ApprovalRequiredError], object] | None = None,
         timeout: float | None = None,
         http: httpx.Client | None = None,
     ) -> None:
-        url, api_key = _settings.server_url(url), _settings.credential(api_key)
+        url, token = _settings.server_url(url), _settings.credential(token)
         self._owns_http = http is None
         # Each open stream holds a connection, so a cap would starve the calls that feed or stop them.
         http = http or httpx.Client(limits=httpx.Limits(max_connections=None, max_keepalive_connections=64))
-        self._transport = Transport(http, url, api_key, _settings.tenant(tenant), timeout, on_hold)
+        self._transport = Transport(http, url, token, _settings.tenant(tenant), timeout, on_hold)
 
     def with_token(self, token: str) -> Self:
         """A client with another credential, which shares this one's connections and settings."""

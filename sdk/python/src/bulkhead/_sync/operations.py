@@ -1502,8 +1502,8 @@ class Operations:
         template: str | None = None,
         task_id: str | None = None,
         customer: str | None = None,
-        created_after: datetime | None = None,
-        created_before: datetime | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> Iterator[models.Session]:
         """List sessions, newest first.
 
@@ -1512,6 +1512,8 @@ class Operations:
             text: In the ID, task ID, purpose, customer, policy or labels, in any case
             cursor: next_cursor of the page before
             state: Repeat it, or separate with commas, to allow several
+            since: Created at or after this
+            until: Created before this
         """
         return self._transport.pages(
             Call(
@@ -1526,8 +1528,8 @@ class Operations:
                     "template": template,
                     "task_id": task_id,
                     "customer": customer,
-                    "created_after": created_after,
-                    "created_before": created_before,
+                    "since": since,
+                    "until": until,
                 },
             ),
             models.Session,
@@ -2867,20 +2869,24 @@ class Operations:
         self,
         *,
         by: Literal["task", "customer", "identity"] | None = None,
-        from_: datetime | None = None,
-        to: datetime | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
         cursor: str | None = None,
         page_size: int | None = None,
     ) -> Iterator[models.UsageTotal]:
         """Total the usage by task, customer or identity.
 
         Args:
-            from_: Only the hours that begin at or after this
-            to: Only the hours that begin before this
+            since: Only the hours that begin at or after this
+            until: Only the hours that begin before this
             cursor: next_cursor of the page before
         """
         return self._transport.pages(
-            Call("GET", "/v1/usage", query={"by": by, "from": from_, "to": to, "cursor": cursor, "limit": page_size}),
+            Call(
+                "GET",
+                "/v1/usage",
+                query={"by": by, "since": since, "until": until, "cursor": cursor, "limit": page_size},
+            ),
             models.UsageTotal,
         )
 
@@ -2889,16 +2895,16 @@ class Operations:
         self,
         *,
         by: Literal["task", "customer", "identity"] | None = None,
-        from_: datetime | None = None,
-        to: datetime | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> Download:
         """The same totals as CSV.
 
         Args:
-            from_: Only the hours that begin at or after this
-            to: Only the hours that begin before this
+            since: Only the hours that begin at or after this
+            until: Only the hours that begin before this
         """
-        return self._transport.download(Call("GET", "/v1/usage/csv", query={"by": by, "from": from_, "to": to}))
+        return self._transport.download(Call("GET", "/v1/usage/csv", query={"by": by, "since": since, "until": until}))
 
     def usage_feed(self, *, cursor: str | None = None, page_size: int | None = None) -> models.UsageFeed:
         """Read the hourly usage feed.
