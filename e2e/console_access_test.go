@@ -3,6 +3,7 @@ package e2e
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -116,6 +118,22 @@ func TestTheConsoleTakesOnlyItsOwnPagesWord(t *testing.T) {
 	assert.GreaterOrEqual(t, upload(owner, token, "cut", ""), http.StatusBadRequest)
 	assert.Equal(t, "/tmp/whole\n", must(o.owner.Exec(t.Context(), path.Base(pages["timeline"]), sdk.ExecRequest{Command: "grep -ls content /tmp/*"}))(t).Stdout)
 
+	// A form that is slow to arrive does not outlast its sign-in.
+	leaver, leavers := signIn(sdk.RoleDeveloper)
+	body, rest := io.Pipe()
+	go func() {
+		whole := fmt.Sprintf(form, leavers, "late", "\r\n--b--")
+		_, _ = io.WriteString(rest, whole[:10])
+		time.Sleep(300 * time.Millisecond)
+		leaver.post(origin, origin+"/auth/logout", nil)
+		time.Sleep(time.Second)
+		_, _ = io.WriteString(rest, whole[10:])
+		_ = rest.Close()
+	}()
+	late := must(leaver.http.Post(o.at(pages["files"]+"?path=/tmp"), "multipart/form-data; boundary=b", body))(t) //nolint:bodyclose // closed below
+	require.NoError(t, late.Body.Close())
+	assert.Equal(t, http.StatusUnauthorized, late.StatusCode)
+
 	// The services refuse what a page does not offer.
 	approve := url.Values{"csrf": {auditors}, "choice": {"once"}, "digest": {o.approval(path.Base(pages["approval"])).Digest}}
 	assert.Equal(t, http.StatusForbidden, auditor.post(origin, o.at(pages["approval"]), approve).status)
@@ -142,5 +160,7 @@ func TestAFloodOfPagesIsRefused(t *testing.T) {
 		assert.Equal(t, http.StatusTooManyRequests, refused.status, address)
 		assert.Contains(t, refused.body, "limits.requests_per_minute", address)
 	}
-	assert.Equal(t, http.StatusOK, owner.open(o.at("/kills")).status)
+	assert.Equal(t, http.StatusOK, owner.open(o.at("/sessions")).status)
+	assert.Equal(t, http.StatusOK, signIn(sdk.RoleAuditor).open(o.at("/sessions")).status, "the same person's other sign-in")
+	assert.Equal(t, http.StatusOK, auditor.open(o.at("/kills")).status)
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"testing"
@@ -81,7 +82,24 @@ func TestFloodsMeetTheServersOwnLimits(t *testing.T) {
 		require.Contains(t, refusal.Detail, "limits.requests_per_minute")
 		require.Positive(t, refusal.RetryAfterSeconds)
 		must(c.owner.GetSession(t.Context(), b.ID))(t)
+		for range perMinute + 1 {
+			err = c.backend.DeleteSession(t.Context(), "none")
+		}
+		requireProblem(t, err, sdk.CodeRateLimited)
 		must(c.backend.KillSession(t.Context(), b.ID, sdk.KillOrder{Reason: "a flood"}))(t)
+	})
+
+	t.Run("through a link", func(t *testing.T) {
+		c := staff(t, d.Dev)
+		c.policy("p", development("ports: [{port: 8000, public: true}]"))
+		b := newBoxOn(t, c.backend, sdk.SessionRequest{Policy: "p"})
+		host := must(url.Parse(must(c.backend.CreateLink(t.Context(), b.ID, sdk.LinkRequest{Port: 8000, Public: true}))(t).URL))(t).Host
+		var status int
+		for i := 0; i <= perMinute && status != http.StatusTooManyRequests; i++ {
+			status = d.knock(t, "192.0.2.4", "GET /", "Host", host).status
+		}
+		require.Equal(t, http.StatusTooManyRequests, status)
+		b.current()
 	})
 
 	t.Run("of requests that stay", func(t *testing.T) {
@@ -90,8 +108,12 @@ func TestFloodsMeetTheServersOwnLimits(t *testing.T) {
 		sleeper := b.start("sleep 600")
 		staying, leave := context.WithCancel(t.Context())
 		defer leave()
-		for range atOnce {
-			must(c.backend.Attach(staying, b.ID, sleeper.ID, 0))(t)
+		for _, key := range []*sdk.Client{c.as(b.Token), c.backend} {
+			must(c.owner.GetSession(t.Context(), b.ID))(t)
+			for range atOnce / 2 {
+				eventually(t, "there is room", func() bool { return failure(key.Attach(staying, b.ID, sleeper.ID, 0)) == nil })
+			}
+			requireProblem(t, failure(key.GetSession(t.Context(), b.ID)), sdk.CodeRateLimited)
 		}
 		require.Contains(t, requireProblem(t, failure(c.owner.GetSession(t.Context(), b.ID)), sdk.CodeRateLimited).Detail, "limits.requests_at_once")
 		must(d.Client.GetMe(t.Context()))(t)

@@ -32,7 +32,10 @@ func (s *Server) linkLabel(r *http.Request) (label string, under bool) {
 func (s *Server) serveLink(w http.ResponseWriter, r *http.Request, label string) error {
 	query, header := r.URL.Query().Get(sdk.LinkTokenParameter), r.Header.Get(sdk.LinkTokenHeader)
 	visit, err := s.Sessions.FindLink(r.Context(), label, cmp.Or(header, query, s.readCookie(r, linkCookie)))
-	if err != nil {
+	if err == nil {
+		err = s.door.Admit(r.Context(), visit.Payer(), door.Metered)
+	}
+	if err != nil { // a visitor who is turned away counts as a stranger, since the link took a lookup
 		return err
 	}
 	door.Recognise(r.Context())

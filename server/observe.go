@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"sync"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/felixge/httpsnoop"
@@ -12,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
+	"github.com/bulkhead-sandbox/bulkhead/store"
 )
 
 var (
@@ -57,8 +60,27 @@ func nameOperation(c huma.Context, next func(huma.Context)) {
 func (s *Server) Ready(ctx context.Context) error {
 	if s.Stopping.Load() {
 		return errors.New("the server is stopping")
-	} else if s.Tenants.DB.Ping(ctx) != nil {
+	} else if s.database.check(ctx, s.Tenants.DB) != nil {
 		return errors.New("the database is out of reach")
 	}
 	return nil
+}
+
+// lastPing keeps a flood of probes, which need no credential, off the database.
+type lastPing struct {
+	mu  sync.Mutex
+	at  time.Time
+	err error
+}
+
+func (p *lastPing) check(ctx context.Context, db *store.DB) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.at) > 100*time.Millisecond {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		p.err = db.Ping(ctx)
+		p.at = time.Now()
+	}
+	return p.err
 }

@@ -63,6 +63,7 @@ type Server struct {
 	rest, streams huma.API
 	// rawBodies holds the patterns of the routes that read their body as a stream.
 	rawBodies map[string]bool
+	database  lastPing
 }
 
 // New returns the server.
@@ -206,8 +207,7 @@ func describeCall(r *http.Request) audit.Call {
 }
 
 func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.Caller) error {
-	// An agent's flood must not keep its owner from ending it, or an operator from acting.
-	if err := s.door.Admit(r.Context(), caller, (stops(r) && caller.TaskID == "") || caller.Operator); err != nil {
+	if err := s.door.Admit(r.Context(), caller, laneOf(r, caller)); err != nil {
 		return err
 	}
 	if _, pattern := s.mux.Handler(r); !s.rawBodies[pattern] {
@@ -216,11 +216,20 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, caller *tenants.C
 	return nil
 }
 
-// stops reports whether a request ends, denies or kills something, or is about a kill.
-func stops(r *http.Request) bool {
-	last := path.Base(r.URL.Path)
-	return (r.Method == http.MethodDelete && last != "files") || (r.Method == http.MethodPost && (last == "kill" || (last == "deny" && door.Caller(r.Context()).Kind == sdk.KindPerson))) ||
-		(strings.HasPrefix(r.URL.Path, "/v1/kills") && last != "drill")
+// laneOf sees to it that an agent's flood cannot keep its owner from ending it, or an operator from acting.
+func laneOf(r *http.Request, caller *tenants.Caller) door.Lane {
+	last, posted := path.Base(r.URL.Path), r.Method == http.MethodPost
+	switch {
+	case caller.TaskID != "":
+		return door.Metered
+	case posted && (last == "kill" || last == "kills"):
+		return door.Kills
+	case caller.Operator, r.Method == http.MethodDelete && last != "files", posted && last == "deny" && caller.Kind == sdk.KindPerson,
+		strings.HasPrefix(r.URL.Path, "/v1/kills") && last != "drill":
+		return door.Exempt
+	default:
+		return door.Metered
+	}
 }
 
 // Mount serves more beside the API, such as the built-in issuer.

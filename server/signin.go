@@ -133,7 +133,7 @@ func (s *Server) signedIn(serve func(http.ResponseWriter, *http.Request, *tenant
 			return err
 		}
 		door.Recognise(r.Context())
-		if err := s.door.Admit(r.Context(), caller, true); err != nil {
+		if err := s.door.Admit(r.Context(), caller, door.Exempt); err != nil {
 			return err
 		}
 		return serve(w, r, caller)

@@ -166,12 +166,12 @@ func (v *Visit) load(ctx context.Context) (*link, error) {
 	})
 }
 
+// Payer is whose quotas a request counts against.
+func (v *Visit) Payer() *tenants.Caller { return v.maker.Through(v.ID) }
+
 // Request records a request, and returns the way to the port. The context ends when the link does.
 func (v *Visit) Request(ctx context.Context, method, path, from string) (context.Context, *Port, error) {
 	s := v.service
-	if err := s.Tenants.CountRequest(ctx, v.maker); err != nil {
-		return nil, nil, err
-	}
 	box, err := s.wakeAndReach(ctx, v.maker, v.row)
 	if err != nil {
 		return nil, nil, err

@@ -89,6 +89,8 @@ type Caller struct {
 	signInHash string
 	// glassID is set if it is a break-glass sign-in.
 	glassID string
+	// linkID is set if the request is a visitor's, through a link of the caller's.
+	linkID string
 	// quotas are those that count this caller's requests.
 	quotas []Applied
 	// proposes is set if what takes an owner is to be put before one, instead of refused.

@@ -32,9 +32,9 @@ func (s *Service) CountRequest(ctx context.Context, caller *Caller) error {
 	return nil
 }
 
-// CountExempt counts a request that no quota may refuse, such as a kill. Nothing but the same credential's other such requests can use up its allowance.
-func (s *Service) CountExempt(ctx context.Context, caller *Caller) error {
-	return s.countCredential(ctx, "exempt "+caller.Spender())
+// CountApart counts a request that no quota may refuse, such as a kill, against the credential's allowance for that kind alone.
+func (s *Service) CountApart(ctx context.Context, caller *Caller, kind string) error {
+	return s.countCredential(ctx, kind+" "+caller.Spender())
 }
 
 func (s *Service) countCredential(ctx context.Context, key string) error {
@@ -48,5 +48,12 @@ func (s *Service) countCredential(ctx context.Context, key string) error {
 
 // Spender names the credential for the server's own limits. A task's tokens are one, since they can mint more.
 func (c *Caller) Spender() string {
-	return c.TenantID + " " + c.ID + " " + cmp.Or(c.TaskID, c.source.ID)
+	return c.TenantID + " " + c.ID + " " + cmp.Or(c.linkID, c.TaskID, c.signInHash, c.source.ID)
+}
+
+// Through returns the caller as the maker of a link, whose visitors spend its quotas but not its credential's allowance.
+func (c *Caller) Through(linkID string) *Caller {
+	maker := *c
+	maker.linkID = linkID
+	return &maker
 }

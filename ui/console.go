@@ -6,6 +6,8 @@
 package ui
 
 import (
+	"cmp"
+	"context"
 	"crypto/subtle"
 	"errors"
 	"io"
@@ -115,7 +117,7 @@ func (v *visit) requireToken(use, given string) error {
 
 var (
 	// stopping are the forms that an agent's flood must not keep a person from.
-	stopping = regexp.MustCompile(`/(kills|approvals)\b|/(end|delete)$`)
+	stopping = regexp.MustCompile(`/approvals\b|/(end|delete)$`)
 	// lasting are those that can outlast the person's right to them.
 	lasting = regexp.MustCompile(`/(verify|backtest|artifacts)$|^POST .*/(sessions|resume|rollback|fork|snapshots|prefetch|code|stdin|files|builds)$`)
 )
@@ -132,25 +134,34 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 		} else if v.err == nil {
 			v.err = v.caller.RequireTenant()
 		}
-		v.admitted = v.err == nil
+		if v.admitted = v.err == nil; v.admitted && lasting.MatchString(r.Pattern) {
+			var stop func()
+			v.ctx, stop = v.Tenants.Watch(v.ctx, v.credential(), v.caller)
+			defer stop()
+		}
 		if v.caller != nil {
-			exempt := !v.admitted || v.caller.Operator || r.Method != http.MethodPost || stopping.MatchString(r.Pattern)
-			if err := v.Door.Admit(v.ctx, v.caller, exempt); err != nil {
+			if err := v.Door.Admit(v.ctx, v.caller, v.lane()); err != nil {
 				v.err = err
 			} else if v.admitted || r.Pattern == joinRoute {
-				v.err = v.readForm()
+				v.err = cmp.Or(v.readForm(), context.Cause(v.ctx))
 			}
 		}
 		var shown templ.Component
 		if v.err == nil {
-			if v.admitted && lasting.MatchString(r.Pattern) {
-				var stop func()
-				v.ctx, stop = v.Tenants.Watch(v.ctx, v.credential(), v.caller)
-				defer stop()
-			}
 			shown = serve(v)
 		}
 		v.finish(shown)
+	}
+}
+
+func (v *visit) lane() door.Lane {
+	switch {
+	case strings.Contains(v.r.Pattern, "/kills"):
+		return door.Kills
+	case v.r.Method != http.MethodPost || !v.admitted || v.caller.Operator || stopping.MatchString(v.r.Pattern):
+		return door.Exempt
+	default:
+		return door.Metered
 	}
 }
 
@@ -199,7 +210,7 @@ func (c *Console) enter(w http.ResponseWriter, r *http.Request) {
 		v.goTo(root + "/" + url.PathEscape(named))
 	case err != nil:
 		v.finish(entrance(nil))
-	case !v.ok(v.Door.Admit(v.ctx, v.caller, true)):
+	case !v.ok(v.Door.Admit(v.ctx, v.caller, door.Exempt)):
 		v.finish(nil)
 	case len(v.caller.Tenants) == 1:
 		v.goTo(root + "/" + url.PathEscape(v.caller.Tenants[0].Name))

@@ -18,7 +18,9 @@ var uploading = regexp.MustCompile(`^POST .*/(files|builds)$`)
 // upload is a form's file, which is passed on as it arrives and never held.
 type upload struct {
 	*multipart.Part
+	// body is bounded as a form is, until it is switched to rest.
 	body *io.LimitedReader
+	rest io.Reader
 }
 
 func (v *visit) sendsFile() bool {
@@ -27,7 +29,7 @@ func (v *visit) sendsFile() bool {
 
 // readUpToFile reads the fields, which all come before the file.
 func (v *visit) readUpToFile() error {
-	body := &io.LimitedReader{R: door.PatientBody(v.w, v.r), N: maxForm}
+	body, rest := &io.LimitedReader{R: door.PromptBody(v.w, v.r), N: maxForm}, door.PatientBody(v.w, v.r)
 	v.r.Body = io.NopCloser(body)
 	if err := v.r.ParseForm(); err != nil {
 		return err
@@ -39,7 +41,7 @@ func (v *visit) readUpToFile() error {
 		if part, err = parts.NextRawPart(); err == io.EOF { //nolint:errorlint // a form that was cut short wraps it
 			return nil
 		} else if err == nil && part.FileName() != "" {
-			v.upload = &upload{part, body}
+			v.upload = &upload{part, body, rest}
 			return nil
 		} else if err == nil {
 			value, err = io.ReadAll(part)
@@ -59,6 +61,6 @@ func (v *visit) file(field string) io.Reader {
 		v.ok(problem.Invalid(field, "choose a file"))
 		return nil
 	}
-	v.upload.body.N = math.MaxInt64
+	v.upload.body.R, v.upload.body.N = v.upload.rest, math.MaxInt64
 	return v.upload
 }

@@ -1,27 +1,33 @@
 package door
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"crypto/tls"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 )
 
 // lobby holds the connections that carry no known caller's request: new ones, idle ones and strangers'.
 // When it is full the longest wait is ended, since refusing the newcomer would let a flood keep a kill out.
+// An address that holds half of it ends only its own.
 type lobby struct {
 	room int
 
-	mu      sync.Mutex
-	all     map[net.Conn]*connection
-	waiting list.List
+	mu        sync.Mutex
+	all       map[net.Conn]*connection
+	waiting   list.List
+	byAddress map[string]*list.List
 }
 
 type connection struct {
 	net.Conn
-	place *list.Element
+	address string
+	// place is in waiting, and ownPlace in its address's list.
+	place, ownPlace *list.Element
 	// trusted is whether its last request was a known caller's.
 	trusted bool
 }
@@ -40,28 +46,42 @@ func (l *lobby) track(conn net.Conn, state http.ConnState) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if state == http.StateNew {
-		l.all[conn] = &connection{Conn: conn}
+		peer, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
+		l.all[conn] = &connection{Conn: conn, address: network(peer.Addr().Unmap())}
 	}
-	c := l.all[conn]
-	switch {
-	case c == nil || state == http.StateActive: // a first byte proves nothing
-	case state == http.StateNew || state == http.StateIdle:
-		l.release(c)
-		c.place = l.waiting.PushBack(c)
-		if l.waiting.Len() > l.room {
-			l.evict(l.waiting.Front().Value.(*connection))
-		}
-	default:
+	switch c := l.all[conn]; {
+	case c == nil:
+	case state == http.StateHijacked || state == http.StateClosed:
 		l.release(c)
 		delete(l.all, conn)
+	default: // being active proves nothing, but it begins a new wait
+		l.release(c)
+		l.queue(c)
+	}
+}
+
+func (l *lobby) queue(c *connection) {
+	own := cmp.Or(l.byAddress[c.address], list.New())
+	l.byAddress[c.address], c.place, c.ownPlace = own, l.waiting.PushBack(c), own.PushBack(c)
+	switch {
+	case l.waiting.Len() <= l.room:
+	case own.Len() > l.room/2:
+		l.evict(own.Front().Value.(*connection))
+	default:
+		l.evict(l.waiting.Front().Value.(*connection))
 	}
 }
 
 func (l *lobby) release(c *connection) {
-	if c.place != nil {
-		l.waiting.Remove(c.place)
-		c.place = nil
+	if c.place == nil {
+		return
 	}
+	own := l.byAddress[c.address]
+	l.waiting.Remove(c.place)
+	if own.Remove(c.ownPlace); own.Len() == 0 {
+		delete(l.byAddress, c.address)
+	}
+	c.place = nil
 }
 
 func (l *lobby) evict(c *connection) {

@@ -54,21 +54,32 @@ func (d *Door) Enter(r *http.Request, token string, call audit.Call) (_ *http.Re
 	return r.WithContext(context.WithValue(ctx, callKey{}, call)), leave, err
 }
 
-// Admit counts a known caller's request, which lasts as long as ctx. One that is exempt is in no quota,
-// and has room of its own, so that nobody else's flood can refuse it.
-func (d *Door) Admit(ctx context.Context, caller *tenants.Caller, exempt bool) error {
-	count, key := d.Tenants.CountRequest, caller.TenantID
-	if exempt {
-		count, key = d.Tenants.CountExempt, caller.Spender()
+// Lane says which allowances a request spends.
+type Lane string
+
+// Only Metered is in the quotas. In the others each credential has room of its own, which no other flood can fill.
+const (
+	Metered Lane = "metered"
+	Exempt  Lane = "exempt"
+	Kills   Lane = "kills"
+)
+
+// Admit counts a known caller's request, which lasts as long as ctx.
+func (d *Door) Admit(ctx context.Context, caller *tenants.Caller, lane Lane) (err error) {
+	most := d.Throttle.limits.RequestsAtOnce
+	shares := map[string]int{string(lane) + " " + caller.Spender(): (most + 1) / 2}
+	if lane != Metered {
+		err = d.Tenants.CountApart(ctx, caller, string(lane))
+	} else if err = d.Tenants.CountRequest(ctx, caller); caller.TenantID != "" {
+		shares[caller.TenantID] = most
 	}
-	err := count(ctx, caller)
 	if sdk.HasCode(err, sdk.CodeRateLimited) {
 		throttled.WithLabelValues("requests_per_minute").Inc()
 	}
 	if err != nil {
 		return err
 	}
-	return d.Throttle.occupy(ctx, key)
+	return d.Throttle.occupy(ctx, shares)
 }
 
 // Explain hides the cause of an unexpected error from the caller, and logs it.

@@ -1,6 +1,7 @@
 package door
 
 import (
+	"container/list"
 	"context"
 	"net"
 	"net/http"
@@ -44,7 +45,7 @@ type Throttle struct {
 
 // NewThrottle returns the throttle.
 func NewThrottle(limits Limits) *Throttle {
-	return &Throttle{limits: limits, lobby: lobby{room: limits.WaitingConnections, all: map[net.Conn]*connection{}}, underWay: map[string]int{}}
+	return &Throttle{limits: limits, lobby: lobby{room: limits.WaitingConnections, all: map[net.Conn]*connection{}, byAddress: map[string]*list.List{}}, underWay: map[string]int{}}
 }
 
 // arrival is a request, which is a stranger's until it is recognised.
@@ -75,6 +76,7 @@ func (t *Throttle) Arrive(r *http.Request) (_ *http.Request, leave func()) {
 	r = r.WithContext(context.WithValue(ctx, arrivalKey{}, a))
 	r.RemoteAddr = client.String()
 	return r, func() {
+		t.lobby.track(conn, http.StateIdle) // net/http can still wait for a body that nobody read
 		if endTurn(); !a.recognised.Load() {
 			t.anonymous.Spend(ctx, []transient.Allowance{allowance})
 		}
@@ -110,20 +112,26 @@ func CheckStranger(ctx context.Context) error {
 	return problem.RateLimited(a.excess.Left, "this request has no valid credential, and its address has sent %d of those in a minute (limits.anonymous_per_minute)", a.limit)
 }
 
-// occupy counts a request under its key until ctx ends.
-func (t *Throttle) occupy(ctx context.Context, key string) error {
+// occupy counts a request in each of the shares until ctx ends, or fails and counts it in none.
+func (t *Throttle) occupy(ctx context.Context, shares map[string]int) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.underWay[key] >= t.limits.RequestsAtOnce {
-		throttled.WithLabelValues("requests_at_once").Inc()
-		return problem.RateLimited(time.Second, "%d requests are under way already (limits.requests_at_once)", t.limits.RequestsAtOnce)
+	for key, most := range shares {
+		if t.underWay[key] >= most {
+			throttled.WithLabelValues("requests_at_once").Inc()
+			return problem.RateLimited(time.Second, "%d requests are under way already (limits.requests_at_once)", most)
+		}
 	}
-	t.underWay[key]++
+	for key := range shares {
+		t.underWay[key]++
+	}
 	context.AfterFunc(ctx, func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.underWay[key]--; t.underWay[key] == 0 {
-			delete(t.underWay, key)
+		for key := range shares {
+			if t.underWay[key]--; t.underWay[key] == 0 {
+				delete(t.underWay, key)
+			}
 		}
 	})
 	return nil

@@ -2,6 +2,7 @@ package door
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -83,4 +84,42 @@ func FuzzClientAddress(f *testing.F) {
 		client := clientAddress(from("10.0.0.1:5", forwarded), proxies).Addr()
 		require.True(t, client.IsValid() && client.Zone() == "")
 	})
+}
+
+type peer struct {
+	net.Conn
+	address string
+	closed  bool
+}
+
+func (p *peer) RemoteAddr() net.Addr {
+	return net.TCPAddrFromAddrPort(netip.MustParseAddrPort(p.address + ":5"))
+}
+func (p *peer) Close() error { p.closed = true; return nil }
+
+func TestAFloodOfConnectionsClosesItsOwn(t *testing.T) {
+	throttle := NewThrottle(Limits{AnonymousPerMinute: 100, WaitingConnections: 4})
+	connect := func(address string) *peer {
+		p := &peer{address: address}
+		throttle.lobby.track(p, http.StateNew)
+		return p
+	}
+	bystander, working := connect("192.0.2.1"), connect("192.0.2.2")
+	r, leave := throttle.Arrive(from("192.0.2.2:5").WithContext(context.WithValue(t.Context(), connectionKey{}, net.Conn(working))))
+	Recognise(r.Context())
+	flood := func() (last *peer) {
+		for range 10 {
+			last = connect("192.0.2.2")
+		}
+		return last
+	}
+	require.False(t, flood().closed || bystander.closed || working.closed)
+	leave()
+	flood()
+	require.True(t, working.closed, "it has been answered, and waits like any other")
+
+	for conn := range throttle.lobby.all {
+		throttle.lobby.track(conn, http.StateClosed)
+	}
+	require.Zero(t, len(throttle.lobby.all)+len(throttle.lobby.byAddress)+throttle.lobby.waiting.Len())
 }

@@ -2,6 +2,7 @@ package door
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/internal/text"
 	"github.com/bulkhead-sandbox/bulkhead/internal/turns"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
+	"github.com/bulkhead-sandbox/bulkhead/tenants"
 )
 
 const (
@@ -39,14 +41,19 @@ func BufferJSON(w http.ResponseWriter, r *http.Request) error {
 	if r.ContentLength > MaxJSONBody {
 		return tooLarge
 	}
-	if caller := Caller(r.Context()); caller != nil && (r.ContentLength < 0 || r.ContentLength > smallBody) {
-		done, err := largeBodies.Take(r.Context(), caller.TenantID, maxLargeBodies)
-		if err != nil {
-			return err
+	var body []byte
+	var err error
+	if r.ContentLength <= smallBody { // one of unknown length may be small too, as a kill's is
+		body, err = io.ReadAll(io.LimitReader(PromptBody(w, r), smallBody+1))
+	}
+	if err == nil && (r.ContentLength > smallBody || len(body) > smallBody) {
+		done, refused := largeBodies.Take(r.Context(), cmp.Or(Caller(r.Context()), &tenants.Caller{}).TenantID, maxLargeBodies)
+		if refused != nil {
+			return refused
 		}
 		defer done()
+		body, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(body), PromptBody(w, r)), MaxJSONBody+1))
 	}
-	body, err := io.ReadAll(io.LimitReader(PromptBody(w, r), MaxJSONBody+1))
 	switch {
 	case err != nil:
 		return problem.Invalid("body", "%v", err)

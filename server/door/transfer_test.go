@@ -24,14 +24,15 @@ func TestATenantsSlowBodiesHoldUpOnlyItsOwnLargeOnes(t *testing.T) {
 			return BufferJSON(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/", body))
 		}
 		slow, feed := io.Pipe()
+		large := `"` + strings.Repeat("x", smallBody) + `"`
 		for range maxLargeBodies {
-			go func() { _ = send("a", slow) }()
+			go func() { _ = send("a", io.MultiReader(strings.NewReader(large), slow)) }()
 		}
 		synctest.Wait()
 
-		large := `"` + strings.Repeat("x", smallBody) + `"`
 		assert.ErrorIs(t, send("a", strings.NewReader(large)), context.DeadlineExceeded)
 		assert.NoError(t, send("a", strings.NewReader("{}")))
+		assert.NoError(t, send("a", io.MultiReader(strings.NewReader("{}"))), "of unknown length")
 		assert.NoError(t, send("b", strings.NewReader(large)))
 		assert.NoError(t, feed.Close())
 		assert.NoError(t, send("a", strings.NewReader(large)))

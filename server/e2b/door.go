@@ -88,8 +88,10 @@ func (d *Door) enter(w http.ResponseWriter, r *http.Request, token, sessionID st
 	defer leave()
 	caller := door.Caller(r.Context())
 	// A flood must not keep its owner from ending it.
-	if err == nil {
-		err = d.Admit(r.Context(), caller, r.Pattern == killRoute && caller.TaskID == "")
+	if err == nil && r.Pattern == killRoute && caller.TaskID == "" {
+		err = d.Admit(r.Context(), caller, door.Exempt)
+	} else if err == nil {
+		err = d.Admit(r.Context(), caller, door.Metered)
 	}
 	if err == nil {
 		err = serve(call{d, r.Context(), caller, w, r, sessionID})

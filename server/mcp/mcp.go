@@ -81,7 +81,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = problem.New(sdk.CodeForbidden, "MCP takes no request from a web page of another origin")
 	}
 	if err == nil {
-		err = cmp.Or(s.Admit(r.Context(), caller, false), caller.RequireTenant())
+		err = cmp.Or(s.Admit(r.Context(), caller, door.Metered), caller.RequireTenant())
 	}
 	if err == nil {
 		err = readMessage(w, r)
