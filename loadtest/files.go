@@ -6,12 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"path/filepath"
-	"runtime"
 	"time"
-
-	"github.com/vishvananda/netns"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
@@ -58,7 +53,6 @@ func measureFiles(ctx context.Context, results *report, dev *devproc.Dev) error 
 		return err
 	}
 	time.Sleep(time.Second)
-	gateway := filepath.Join(dev.Layout().Run, "netns", session.ID+".gateway")
 	our, their, err := alternate(3, func() error {
 		if _, err := files.Write(ctx, "/tmp/file", io.LimitReader(filler{}, transferBytes), 0); err != nil {
 			return err
@@ -68,15 +62,17 @@ func measureFiles(ctx context.Context, results *report, dev *devproc.Dev) error 
 			return err
 		}
 		return cmp.Or(drain(file), ours.exec(ctx, session.ID, "rm", "/tmp/file"))
-	}, func() error { return cmp.Or(plainTransfer(gateway), ours.exec(ctx, session.ID, "rm", "/tmp/file")) })
+	}, func() error {
+		return cmp.Or(plainTransfer(dev, session.ID), ours.exec(ctx, session.ID, "rm", "/tmp/file"))
+	})
 	if err == nil {
 		results.expect("file_transfer", results.compare("file_transfer", "ms", our, their), 1.5)
 	}
 	return err
 }
 
-func plainTransfer(gateway string) error {
-	in, err := dialFrom(gateway)
+func plainTransfer(dev *devproc.Dev, id string) error {
+	in, err := dialInside(dev, id, plainPort)
 	if err != nil {
 		return err
 	}
@@ -84,28 +80,9 @@ func plainTransfer(gateway string) error {
 	if err := errors.Join(err, in.Close()); err != nil {
 		return err
 	}
-	out, err := dialFrom(gateway)
+	out, err := dialInside(dev, id, plainPort)
 	if err != nil {
 		return err
 	}
 	return drain(out)
-}
-
-// dialFrom connects to the plain server from the namespace that the sandbox's link leads to.
-func dialFrom(gateway string) (conn net.Conn, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // for good, so that the thread ends here
-		var inside netns.NsHandle
-		if inside, err = netns.GetFromPath(gateway); err != nil {
-			return
-		}
-		defer inside.Close()
-		if err = netns.Set(inside); err == nil {
-			conn, err = new(net.Dialer).DialContext(context.Background(), "tcp4", "198.18.0.2:9000")
-		}
-	}()
-	<-done
-	return conn, err
 }

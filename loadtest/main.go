@@ -90,7 +90,7 @@ var parts = []struct {
 	name    string
 	measure func(context.Context, *report, *devproc.Dev) error
 }{
-	{"sessions", measureSessions}, {"warm", measureWarm}, {"memory", measureMemory}, {"files", measureFiles},
+	{"sessions", measureSessions}, {"floors", measureFloors}, {"warm", measureWarm}, {"memory", measureMemory}, {"files", measureFiles},
 	{"neighbour", measureNeighbour}, {"growth", measureGrowth}, {"gvisor", measureGVisor},
 	{"trace", measureTrace}, {"gateway", measureGateway},
 	{"oversight", measureOversight}, {"evidence", measureEvidence}, {"console", measureConsole},

@@ -56,6 +56,25 @@ func since(began time.Time) float64 { return time.Since(began).Seconds() * 1000 
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
+// inTurn returns the median milliseconds of each step, with a rest before every one.
+func inTurn(rounds int, rest time.Duration, steps ...func() error) (medians []float64, _ error) {
+	times := make([][]float64, len(steps))
+	for range rounds {
+		for i, run := range steps {
+			time.Sleep(rest)
+			began := time.Now()
+			if err := run(); err != nil {
+				return nil, err
+			}
+			times[i] = append(times[i], since(began))
+		}
+	}
+	for _, taken := range times {
+		medians = append(medians, median(taken))
+	}
+	return medians, nil
+}
+
 func (t *timings) sample(ctx context.Context, s subject) (err error) {
 	began := time.Now()
 	id, err := s.create(ctx)

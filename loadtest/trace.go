@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
 	"github.com/bulkhead-sandbox/bulkhead/internal/shellword"
@@ -42,17 +41,11 @@ func measureTrace(ctx context.Context, results *report, traced *devproc.Dev) err
 // alternate returns the median time of each, in milliseconds. They take turns, so
 // that noise on the machine reaches both alike.
 func alternate(rounds int, first, second func() error) (float64, float64, error) {
-	var times [2][]float64
-	for range rounds {
-		for i, run := range []func() error{first, second} {
-			began := time.Now()
-			if err := run(); err != nil {
-				return 0, 0, err
-			}
-			times[i] = append(times[i], since(began))
-		}
+	medians, err := inTurn(rounds, 0, first, second)
+	if err != nil {
+		return 0, 0, err
 	}
-	return median(times[0]), median(times[1]), nil
+	return medians[0], medians[1], nil
 }
 
 // newBuilder starts a session that has Go's compiler, and returns a way to run scripts in it.
