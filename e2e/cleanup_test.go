@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -15,13 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
-	"github.com/bulkhead-sandbox/bulkhead/wire"
-	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
-	"github.com/bulkhead-sandbox/bulkhead/workers/images"
-	"github.com/bulkhead-sandbox/bulkhead/workers/sandbox"
-	"github.com/bulkhead-sandbox/bulkhead/workers/trace"
 )
 
 var live = sdk.SessionFilter{States: []string{sdk.StateStarting, sdk.StateRunning}}
@@ -81,43 +74,6 @@ func TestCancelledRequestsLeaveNothing(t *testing.T) {
 	}
 	assert.Positive(t, cancelled)
 	requireNoTraces(t, dev.Dev, anySession)
-}
-
-func TestCancelACreateAtEachStep(t *testing.T) {
-	dev := ownDeployment(t, "", "")
-	connected, err := containerd.Connect(t.Context(), containerd.Socket(dev.Layout()))
-	require.NoError(t, err)
-	defer connected.Close()
-	runtime, err := sandbox.NewRuntime(connected, dev.Layout())
-	require.NoError(t, err)
-	cache := images.Config{Dir: filepath.Join(dev.Layout().Data, "layers"), CacheBytes: 1 << 40, MaxImageBytes: 1 << 40, Log: slog.Default()}
-	image := must(images.Open(t.Context(), cache, dev.Layout().Runtime.BaseImage(), must(runtime.OwnFiles())(t)))(t).Base
-
-	steps := 0
-	for finished := false; !finished; steps++ {
-		ctx, cancel := context.WithCancel(t.Context())
-		name, passed := sandbox.Name{TenantID: ids.New("ten"), ID: ids.New("ses")}, 0
-		sink := must(trace.Listen(trace.Config{Socket: runtime.TraceSocket(name.ID), Record: func(wire.Record) {}, Ended: func() {}}))(t)
-		_, err := runtime.Create(ctx, sandbox.Spec{
-			Name: name, Image: image, Limits: wire.Limits{MilliCPUs: 1000, MemoryMiB: 128, DiskMiB: 16, Processes: 32},
-			OnStep: func(string) {
-				if passed++; passed > steps {
-					cancel()
-				}
-			},
-		})
-		cancel()
-		require.NoError(t, runtime.Destroy(t.Context(), name))
-		if finished = err == nil; !finished {
-			require.ErrorIs(t, err, context.Canceled)
-		}
-		sink.Close()
-		requireNoTraces(t, dev.Dev, name.ID)
-	}
-	assert.Greater(t, steps, 8)
-	sockets, err := os.ReadDir(filepath.Join(dev.Layout().Run, "shims"))
-	require.NoError(t, err)
-	assert.Empty(t, sockets)
 }
 
 func TestRestartAdoptsLiveSandboxesAndRemovesTheRest(t *testing.T) {

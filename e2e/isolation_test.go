@@ -22,7 +22,7 @@ func TestWorkloadRunsInGVisor(t *testing.T) {
 	release, err := os.ReadFile("/proc/sys/kernel/osrelease")
 	require.NoError(t, err)
 	assert.NotEqual(t, strings.TrimSpace(string(release)), b.sh("uname -r"))
-	assert.Contains(t, strings.Join(traces(shared, b.ID), "\n"), "containerd-shim-runc-v2")
+	assert.Contains(t, string(must(os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", shimOf(t, shared, b.ID))))(t)), "containerd-shim-runc-v2")
 }
 
 func TestNothingComesFromTheHost(t *testing.T) {

@@ -101,8 +101,10 @@ func (s *session) sandboxSpec() sandbox.Spec {
 }
 
 func (s *session) create() *sandbox.Sandbox {
+	began := time.Now()
 	from, release, failed := s.gather()
 	defer release()
+	sandbox.TimeStep(from.Memory != "", "fetch the image and state", began)
 	if failed != nil {
 		s.stop(*failed)
 		return nil

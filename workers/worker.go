@@ -196,6 +196,7 @@ func (w *worker) openRuntime(ctx context.Context) (closeAll func(), err error) {
 		}
 	}
 	if w.runtime, err = sandbox.NewRuntime(connected, w.Layout); err == nil {
+		w.runtime.ShareShims = w.Containerd == ""
 		err = w.openStores(ctx)
 	}
 	if err != nil {

@@ -3,8 +3,10 @@ package devproc
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/bulkhead-sandbox/bulkhead/workers/host"
@@ -16,15 +18,24 @@ func Traces(layout host.Layout, prefix string) (found []string) {
 	instance := filepath.Base(layout.Run)
 	belongs := func(text string) bool { return strings.Contains(text, prefix) && strings.Contains(text, instance) }
 	processes, _ := filepath.Glob("/proc/[0-9]*")
+	own := map[string]string{}
+	var shared []string
 	for _, process := range processes {
 		line, _ := os.ReadFile(process + "/cmdline")
 		cgroups, _ := os.ReadFile(process + "/cgroup")
 		if belongs(string(line)) || belongs(string(cgroups)) {
 			// Where it waits and all of its arguments tell a stuck process from a slow one.
 			waiting, _ := os.ReadFile(process + "/wchan")
-			found = append(found, fmt.Sprintf("process %s in %s: %q", process, waiting, line))
+			own[process] = fmt.Sprintf("process %s in %s: %q", process, waiting, line)
+		} else if strings.Contains(string(line), instance) {
+			shared = append(shared, fmt.Sprint("/proc/", host.ParentOf(process)))
 		}
 	}
+	// A shim keeps its first sandbox's name while it serves others.
+	for _, shim := range shared {
+		delete(own, shim)
+	}
+	found = slices.Sorted(maps.Values(own))
 	mounts, _ := os.ReadFile("/proc/self/mountinfo")
 	for line := range strings.Lines(string(mounts)) {
 		if belongs(line) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/pkg/shim"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
@@ -35,6 +36,15 @@ socket_dir = %[5]q
 // Socket is where a worker's own containerd listens.
 func Socket(layout host.Layout) string { return filepath.Join(layout.Run, "containerd.sock") }
 
+func shimSockets(layout host.Layout) string { return filepath.Join(layout.Run, "shims") }
+
+// RemoveShimSocket is for a group's shim in ctx's namespace, which cannot find its own once its first task has gone.
+func RemoveShimSocket(ctx context.Context, layout host.Layout, group string) {
+	if address, err := shim.CreateSocketAddress(ctx, shimSockets(layout), Socket(layout), group, false); err == nil {
+		_ = shim.RemoveSocket(address)
+	}
+}
+
 // LogPath is where a worker's own containerd writes its log.
 func LogPath(layout host.Layout) string { return filepath.Join(layout.Data, "containerd.log") }
 
@@ -43,7 +53,7 @@ func LogPath(layout host.Layout) string { return filepath.Join(layout.Data, "con
 func Start(layout host.Layout, log *slog.Logger) (stop func(), err error) {
 	configPath := filepath.Join(layout.Run, "containerd.toml")
 	config := fmt.Sprintf(configFormat, filepath.Join(layout.Data, "containerd"), filepath.Join(layout.Run, "containerd"),
-		Socket(layout), Socket(layout)+".ttrpc", filepath.Join(layout.Run, "shims"))
+		Socket(layout), Socket(layout)+".ttrpc", shimSockets(layout))
 	if err := os.WriteFile(configPath, []byte(config), 0o600); err != nil {
 		return nil, err
 	}

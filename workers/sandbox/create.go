@@ -14,6 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/pkg/cio"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 )
@@ -21,6 +22,13 @@ import (
 // stepGrace lets the step in progress finish after a create is cancelled. A
 // step that ran to its end is cheaper to undo than one that was cut short.
 const stepGrace = 2 * time.Second
+
+var stepTimes = telemetry.Timer("worker_start_step_seconds", "How long each step of starting a sandbox took.", "kind", "step")
+
+// TimeStep counts a step of a start that has just ended.
+func TimeStep(restoring bool, name string, began time.Time) {
+	stepTimes.WithLabelValues(map[bool]string{false: "boot", true: "restore"}[restoring], name).Observe(time.Since(began).Seconds())
+}
 
 type step struct {
 	name string
@@ -32,6 +40,8 @@ type creation struct {
 	runtime   *Runtime
 	spec      Spec
 	container client.Container
+	// settle, once the container is being created, must hear whether its task was.
+	settle func(created bool)
 }
 
 // Create starts a sandbox and returns once its agent answers and every limit has
@@ -44,6 +54,7 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(stepGrace, abort) })()
 
 	c := creation{Sandbox: r.handle(spec.Name, spec.Limits), runtime: r, spec: spec}
+	defer c.settleShim(false)
 	headroom, start := step{"add the memory headroom", c.addHeadroom}, step{"start the task", c.startTask}
 	boot := []step{headroom, start, {"read the guest's limits back", c.checkGuestLimits}}
 	// There is no cgroup before a restore, and the workload runs at once. It could keep the agent
@@ -66,9 +77,10 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 		if spec.OnStep != nil {
 			spec.OnStep(step.name)
 		}
-		err := ctx.Err()
+		began, err := time.Now(), ctx.Err()
 		if err == nil {
 			err = step.run(stepCtx)
+			TimeStep(spec.Restore.Memory != "", step.name, began)
 		}
 		if err != nil {
 			c.Agent.Close()
@@ -105,9 +117,21 @@ func (c *creation) createNetwork(context.Context) error {
 func (c *creation) createContainer(ctx context.Context) (err error) {
 	// The stock shim, because gVisor's own cannot checkpoint.
 	shim := &options.Options{BinaryName: c.runtime.launcherPath(c.ID), Root: c.runtime.runscRoot()}
-	c.container, err = c.runtime.client.NewContainer(ctx, c.ID,
-		client.WithRuntime("io.containerd.runc.v2", shim), client.WithSpec(c.runtime.ociSpec(c.spec)))
+	spec := c.runtime.ociSpec(c.spec)
+	if c.runtime.ShareShims {
+		var group string
+		group, c.settle = c.runtime.shims.join(c.Name)
+		spec.Annotations[shimAnnotation] = group
+	}
+	c.container, err = c.runtime.client.NewContainer(ctx, c.ID, client.WithRuntime("io.containerd.runc.v2", shim), client.WithSpec(spec))
 	return err
+}
+
+func (c *creation) settleShim(created bool) {
+	if c.settle != nil {
+		c.settle(created)
+		c.settle = nil
+	}
 }
 
 func (c *creation) createTask(ctx context.Context) (err error) {
@@ -116,6 +140,7 @@ func (c *creation) createTask(ctx context.Context) (err error) {
 		options = append(options, client.WithRestoreImagePath(c.spec.Restore.Memory))
 	}
 	c.task, err = c.container.NewTask(ctx, cio.NullIO, options...)
+	c.settleShim(err == nil)
 	return err
 }
 

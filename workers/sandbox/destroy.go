@@ -6,14 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs"
-	"golang.org/x/sys/unix"
+
+	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
 )
 
 // Destroy removes all that exists of a sandbox. It can be called again after a
@@ -25,12 +23,20 @@ func (r *Runtime) Destroy(ctx context.Context, name Name) error {
 	cgroup := r.cgroup(name.ID)
 	cgroup.Kill()
 
+	ending, err := r.shims.leave(ctx, name)
+	if err != nil {
+		return fmt.Errorf("wait for the creates that share its shim: %w", err)
+	}
 	container, err := r.client.LoadContainer(ctx, name.ID)
 	if err == nil {
 		if err := deleteTask(ctx, container); err != nil {
 			r.removeStrays(ctx, name)
+			_ = deleteTask(ctx, container) // a shim that was spared still has it
 		}
 		err = container.Delete(ctx)
+	}
+	if ending != "" {
+		containerd.RemoveShimSocket(ctx, r.layout, ending)
 	}
 	if err != nil && !errdefs.IsNotFound(err) {
 		return fmt.Errorf("delete the container: %w", err)
@@ -63,27 +69,4 @@ func deleteTask(ctx context.Context, container client.Container) error {
 	<-exited
 	_, err = task.Delete(ctx)
 	return err
-}
-
-// removeStrays deals with what containerd does not know of or cannot end: the
-// shim and runsc of a create that was cut short.
-func (r *Runtime) removeStrays(ctx context.Context, name Name) {
-	namespace := r.layout.Namespace(name.TenantID)
-	root := filepath.Join(r.runscRoot(), namespace)
-	lines, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-	for _, path := range lines {
-		line, _ := os.ReadFile(path)
-		args := strings.Split(string(line), "\x00")
-		// The shim is told the namespace, and runsc the root.
-		if slices.Contains(args, name.ID) && (slices.Contains(args, namespace) || slices.Contains(args, root)) && ownedByRoot(path) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			_ = unix.Kill(pid, unix.SIGKILL)
-		}
-	}
-	_ = r.runsc(ctx, name, "delete", "--force").Run()
-}
-
-func ownedByRoot(path string) bool {
-	var stat unix.Stat_t
-	return unix.Stat(path, &stat) == nil && stat.Uid == 0
 }

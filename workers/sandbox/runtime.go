@@ -24,6 +24,10 @@ import (
 
 // Runtime is one worker's sandboxes.
 type Runtime struct {
+	// ShareShims is for a containerd whose shim is known to create one task without holding up the others.
+	ShareShims bool
+
+	shims   *shims
 	client  *client.Client
 	layout  host.Layout
 	cgroups host.Cgroups
@@ -40,7 +44,7 @@ func NewRuntime(connected *client.Client, layout host.Layout) (*Runtime, error) 
 	if err != nil {
 		return nil, err
 	}
-	r := &Runtime{client: connected, layout: layout, cgroups: cgroups}
+	r := &Runtime{client: connected, layout: layout, cgroups: cgroups, shims: newShims()}
 	scratch := filepath.Join(layout.Run, "scratch")
 	return r, errors.Join(
 		os.MkdirAll(r.dir(""), 0o700), os.MkdirAll(r.netnsDir(), 0o700), r.cgroup("").CreateAsParent(),

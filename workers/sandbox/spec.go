@@ -178,15 +178,16 @@ func (r *Runtime) Flags(s Spec) []string {
 // launcher is the script that the shim runs in place of runsc, since the shim
 // has no other way to pass it flags.
 func (r *Runtime) launcher(s Spec) string {
-	var restoring string
+	// runsc would not delete a sandbox that was killed while it was paused.
+	cases := `trace,*) ;; *,delete) set -- "$@" --force ;;`
 	if disks := s.Restore.Disks; disks != nil {
 		var flags []string
 		for _, dir := range disks {
 			flags = append(flags, "--fs-restore-image-path="+dir)
 		}
-		// These flags must follow the subcommand.
-		restoring = `for word do shift; set -- "$@" "$word"; case $last,$word in trace,*) ;; *,create | *,restore) set -- "$@" ` +
-			shellword.Quote(flags...) + " ;; esac; last=$word; done\n"
+		cases += ` *,create | *,restore) set -- "$@" ` + shellword.Quote(flags...) + " ;;"
 	}
-	return "#!/bin/sh\n" + restoring + "exec " + shellword.Quote(append([]string{r.layout.Runtime.Runsc()}, r.Flags(s)...)...) + ` "$@"` + "\n"
+	// Those flags must follow the subcommand.
+	return "#!/bin/sh\n" + `for word do shift; set -- "$@" "$word"; case $last,$word in ` + cases + " esac; last=$word; done\n" +
+		"exec " + shellword.Quote(append([]string{r.layout.Runtime.Runsc()}, r.Flags(s)...)...) + ` "$@"` + "\n"
 }
