@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/process"
 )
@@ -153,6 +154,9 @@ func (s *session) relay(w *wire.Response, r *http.Request, take func(answer io.R
 	var body io.Reader = http.NoBody
 	if r.ContentLength != 0 {
 		body = w.Duplex(r)
+	}
+	if r.Method == http.MethodPut { // a file, whose every piece would cost gVisor a wake-up
+		body = stream.Filling{Reader: body}
 	}
 	answer, err := s.box.Agent.Open(ctx, r.Method, "/"+r.PathValue("rest")+"?"+r.URL.RawQuery, body)
 	if s.ctx.Err() != nil {
