@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/client"
@@ -77,6 +79,22 @@ func (b *bare) create(ctx context.Context) (string, error) {
 }
 
 func (b *bare) createWith(ctx context.Context, argv ...string) (string, error) {
+	return b.start(ctx, cio.NullIO, argv)
+}
+
+// createAndHear has a shell be the sandbox's whole agent, and returns once that has run `true` and said so.
+func (b *bare) createAndHear(ctx context.Context) (string, error) {
+	heard, said := io.Pipe()
+	defer heard.Close()
+	id, err := b.start(ctx, cio.NewCreator(cio.WithStreams(nil, said, io.Discard), cio.WithFIFODir(b.layout.Run)), []string{"/bin/sh", "-c", "/bin/true && echo; exec sleep infinity"})
+	if err == nil {
+		defer time.AfterFunc(time.Minute, func() { _ = said.Close() }).Stop()
+		_, err = heard.Read(make([]byte, 1))
+	}
+	return id, err
+}
+
+func (b *bare) start(ctx context.Context, streams cio.Creator, argv []string) (string, error) {
 	ctx, id := b.scoped(ctx), ids.New("bar")
 	shim := &options.Options{BinaryName: b.layout.Runtime.Runsc(), Root: filepath.Join(b.layout.Run, "runsc")}
 	container, err := b.client.NewContainer(ctx, id,
@@ -86,7 +104,7 @@ func (b *bare) createWith(ctx context.Context, argv ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	task, err := container.NewTask(ctx, cio.NullIO)
+	task, err := container.NewTask(ctx, streams)
 	if err != nil {
 		return "", err
 	}

@@ -3,12 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
 	"fmt"
 	"io"
+	"net"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
+	"github.com/bulkhead-sandbox/bulkhead/internal/stream"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -41,6 +43,8 @@ func drain(from io.ReadCloser) error {
 
 // measureFiles moves a file into one sandbox and out again, through the API and over its link alone.
 func measureFiles(ctx context.Context, results *report, dev *devproc.Dev) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	if err := dev.Start(); err != nil {
 		return err
 	}
@@ -53,36 +57,80 @@ func measureFiles(ctx context.Context, results *report, dev *devproc.Dev) error 
 		return err
 	}
 	time.Sleep(time.Second)
-	our, their, err := alternate(3, func() error {
-		if _, err := files.Write(ctx, "/tmp/file", io.LimitReader(filler{}, transferBytes), 0); err != nil {
-			return err
-		}
-		file, err := files.Read(ctx, "/tmp/file")
-		if err != nil {
-			return err
-		}
-		return cmp.Or(drain(file), ours.exec(ctx, session.ID, "rm", "/tmp/file"))
-	}, func() error {
-		return cmp.Or(plainTransfer(dev, session.ID), ours.exec(ctx, session.ID, "rm", "/tmp/file"))
-	})
+	inside := func() (net.Conn, error) { return dialInside(dev, session.ID, plainPort) }
+	worker, errWorker := startRelay(ctx, inside, false)
+	server, err := startRelay(ctx, worker, true)
+	if err := cmp.Or(errWorker, err); err != nil {
+		return err
+	}
+	remove := func() error { return ours.exec(ctx, session.ID, "rm", "/tmp/file") }
+	times, err := inTurn(3, 0,
+		func() error {
+			return failure(files.Write(ctx, "/tmp/file", io.LimitReader(filler{}, transferBytes), 0))
+		},
+		func() error {
+			file, err := files.Read(ctx, "/tmp/file")
+			if err != nil {
+				return err
+			}
+			return cmp.Or(drain(file), remove())
+		},
+		func() error { return cmp.Or(plainTransfer(inside), remove()) },
+		func() error { return cmp.Or(plainTransfer(server), remove()) })
 	if err == nil {
-		results.expect("file_transfer", results.compare("file_transfer", "ms", our, their), 1.5)
+		results.expect("file_transfer", results.compare("file_transfer", "ms", times[0]+times[1], times[2]), 1.5)
+		results.note("file_in_ms", times[0])
+		results.compare("file_transfer_floor", "ms", times[3], times[2])
 	}
 	return err
 }
 
-func plainTransfer(dev *devproc.Dev, id string) error {
-	in, err := dialInside(dev, id, plainPort)
+func failure[Result any](_ Result, err error) error { return err }
+
+type dialer func() (net.Conn, error)
+
+func plainTransfer(dial dialer) error {
+	in, err := dial()
 	if err != nil {
 		return err
 	}
+	defer in.Close()
 	_, err = io.CopyBuffer(struct{ io.Writer }{in}, io.LimitReader(filler{}, transferBytes), make([]byte, 1<<20))
-	if err := errors.Join(err, in.Close()); err != nil {
+	// The far end hangs up once it has stored all.
+	if err := cmp.Or(err, in.(*net.TCPConn).CloseWrite(), failure(io.Copy(io.Discard, in))); err != nil {
 		return err
 	}
-	out, err := dialInside(dev, id, plainPort)
+	out, err := dial()
 	if err != nil {
 		return err
 	}
 	return drain(out)
+}
+
+// startRelay stands for a server or a worker that does the least it could: it passes bytes on, by splice unless it digests them.
+func startRelay(ctx context.Context, next dialer, digests bool) (dialer, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	pass := func(to, from net.Conn) {
+		if digests {
+			_ = stream.CopyFile(to, io.TeeReader(from, sha256.New()))
+		} else {
+			_, _ = io.Copy(to, from)
+		}
+		_ = to.(*net.TCPConn).CloseWrite()
+	}
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if far, err := next(); err == nil {
+				go pass(far, near)
+				pass(near, far)
+				_ = far.Close()
+			}
+			_ = near.Close()
+		}
+	}()
+	return func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String()) }, nil
 }

@@ -122,7 +122,14 @@ func withBare(ctx context.Context, dev *devproc.Dev, use func(governed, *bare) e
 }
 
 func measureSessions(ctx context.Context, results *report, dev *devproc.Dev) error {
+	steps, err := newStepClock(ctx, dev)
+	if err != nil {
+		return err
+	}
 	return withBare(ctx, dev, func(ours governed, bare *bare) error {
+		if _, err := steps.lap(ctx, "boot"); err != nil {
+			return err
+		}
 		our, their, err := sampleBoth(ctx, ours, bare, 50*time.Millisecond)
 		if err != nil {
 			return err
@@ -130,6 +137,6 @@ func measureSessions(ctx context.Context, results *report, dev *devproc.Dev) err
 		results.expect("cold_create", results.compare("cold_create", "ms", median(our.create), median(their.create)), 1.3)
 		results.expect("cold_start", results.compare("cold_start", "ms", median(our.start), median(their.start)), 0.9)
 		results.expect("exec", results.compare("exec", "ms", median(our.exec), median(their.exec)), 0.2)
-		return nil
+		return steps.note(ctx, results, "boot")
 	})
 }

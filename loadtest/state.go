@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -186,7 +187,8 @@ func warmUp(ctx context.Context, ours governed, dev *devproc.Dev) error {
 }
 
 func measureState(ctx context.Context, results *report, dev *devproc.Dev) error {
-	if err := dev.Start(); err != nil {
+	steps, err := newStepClock(ctx, dev)
+	if err := cmp.Or(err, dev.Start()); err != nil {
 		return err
 	}
 	ours := governed{dev.Client}
@@ -198,7 +200,11 @@ func measureState(ctx context.Context, results *report, dev *devproc.Dev) error 
 		return err
 	}
 	defer bare.close()
-	if err := measurePauses(ctx, results, ours, bare, smallHolder, 1.3); err != nil {
+	if _, err := steps.lap(ctx, "restore"); err != nil {
+		return err
+	} else if err := measurePauses(ctx, results, ours, bare, smallHolder, 1.3); err != nil {
+		return err
+	} else if err := steps.note(ctx, results, "restore"); err != nil {
 		return err
 	} else if err := measurePauses(ctx, results, ours, bare, 300, 2); err != nil {
 		return err

@@ -92,8 +92,10 @@ func measureBurst(ctx context.Context, results *report, ours governed, bare *bar
 		took, failed := burst(ctx, bare, atOnce)
 		best, err = min(best, took), errors.Join(err, failed)
 	}
-	if err == nil {
+	least, errLeast := burst(ctx, shellOnly{bare}, 2*results.CPUs)
+	if err = errors.Join(err, errLeast); err == nil {
 		results.expect("burst", results.compare("burst", "ms", ourTime, best), 0.9)
+		results.compare("burst_floor", "ms", least, best)
 	}
 	return err
 }
