@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
+	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/containerd"
 	"github.com/bulkhead-sandbox/bulkhead/workers/images"
@@ -117,4 +119,16 @@ func TestASharedShimOutlastsItsFirstSandbox(t *testing.T) {
 		})
 	}
 	require.NoError(t, churn.Wait())
+}
+
+func TestADeadShimEndsOnlyItsOwnSessions(t *testing.T) {
+	c, bystander := staff(t, shared), newBox(t, sdk.SessionRequest{})
+	first, second := newBoxOn(t, c.backend, sdk.SessionRequest{}), newBoxOn(t, c.backend, sdk.SessionRequest{})
+	require.NoError(t, syscall.Kill(shimOf(t, shared, second.ID), syscall.SIGKILL))
+	for _, b := range []box{first, second} {
+		eventually(t, "it has ended", func() bool { return b.current().EndedAt != nil })
+		requireNoTraces(t, shared, b.ID)
+	}
+	assert.Equal(t, "on", bystander.sh("echo on"))
+	assert.Equal(t, "anew", newBoxOn(t, c.backend, sdk.SessionRequest{}).sh("echo anew"))
 }
