@@ -37,7 +37,7 @@ type weakness struct {
 
 var weaknesses = []weakness{
 	{name: "runc in place of gVisor", probe: "isolation/kernel", why: "only the host has", patches: []patch{
-		before("workers/sandbox/spec.go", `return "#!/bin/sh\n" + restoring`, `return "#!/bin/sh\nPATH=$PATH:/usr/sbin exec runc \"$@\"\n"`),
+		before("workers/sandbox/spec.go", "// Those flags must follow", `return "#!/bin/sh\nPATH=$PATH:/usr/sbin exec runc \"$@\"\n"`),
 		before("workers/sandbox/spec.go", "if s.Root {\n\t\tprocess.Cap", "process.Rlimits = nil"),
 		unless("workers/sandbox/create.go", "got != want"),
 	}},

@@ -29,7 +29,7 @@ func (r *Runtime) Destroy(ctx context.Context, name Name) error {
 	}
 	container, err := r.client.LoadContainer(ctx, name.ID)
 	if err == nil {
-		if err := deleteTask(ctx, container); err != nil {
+		if _, adopted := r.adopted.LoadAndDelete(name.ID); deleteTask(ctx, container) != nil || adopted {
 			r.removeStrays(ctx, name)
 			_ = deleteTask(ctx, container) // a shim that was spared still has it
 		}

@@ -33,6 +33,8 @@ type Runtime struct {
 	cgroups host.Cgroups
 	// creating is read-locked by each create, whose namespace must not go meanwhile.
 	creating sync.RWMutex
+	// adopted holds the IDs of sandboxes on which an earlier worker may have left a runsc waiting.
+	adopted sync.Map
 }
 
 // Name identifies a sandbox.

@@ -38,6 +38,7 @@ func (r *Runtime) handle(name Name, limits wire.Limits) *Sandbox {
 
 // Adopt returns a sandbox that an earlier worker process created.
 func (r *Runtime) Adopt(ctx context.Context, name Name, limits wire.Limits) (*Sandbox, error) {
+	r.adopted.Store(name.ID, nil)
 	s := r.handle(name, limits)
 	ctx = r.inNamespace(ctx, name)
 	// gVisor must answer to be traced again. One that was frozen stays paused.
