@@ -34,6 +34,7 @@ type bench struct {
 	t     *testing.T
 	dev   *deployment
 	image *images.Image
+	from  sandbox.Restore
 }
 
 func newBench(t *testing.T) bench {
@@ -46,7 +47,7 @@ func newBench(t *testing.T) bench {
 		eventually(t, "no shim is left", func() bool { return len(must(os.ReadDir(filepath.Join(dev.Layout().Run, "shims")))(t)) == 0 })
 	})
 	cache := images.Config{Dir: filepath.Join(dev.Layout().Data, "layers"), CacheBytes: 1 << 40, MaxImageBytes: 1 << 40, Log: slog.Default()}
-	return bench{runtime, t, dev, must(images.Open(t.Context(), cache, dev.Layout().Runtime.BaseImage(), must(runtime.OwnFiles())(t)))(t).Base}
+	return bench{runtime, t, dev, must(images.Open(t.Context(), cache, dev.Layout().Runtime.BaseImage(), must(runtime.OwnFiles())(t)))(t).Base, sandbox.Restore{}}
 }
 
 // create is cancelled at the first step for which stop is true.
@@ -60,6 +61,7 @@ func (b bench) create(name sandbox.Name, stop func(step string) bool) (*sandbox.
 	defer sink.Close()
 	return b.Create(ctx, sandbox.Spec{
 		Name: name, Image: b.image, Limits: wire.Limits{MilliCPUs: 1000, MemoryMiB: 128, DiskMiB: 16, Processes: 32},
+		Restore: b.from, AwaitGateway: func(context.Context) error { return nil },
 		OnStep: func(step string) {
 			if stop != nil && stop(step) {
 				cancel()
@@ -103,6 +105,15 @@ func TestASharedShimOutlastsItsFirstSandbox(t *testing.T) {
 
 	// A resume has the same name, and the clearing up after this one looks for processes by it.
 	require.ErrorIs(t, failure(b.create(first, func(step string) bool { return step == "create the task" })), context.Canceled)
+	require.NoError(t, b.Destroy(t.Context(), first))
+	must(b.create(first, nil))(t) // the next joins the same shim as this one
+	restoring, cut := b, sandbox.Name{TenantID: tenant, ID: ids.New("ses")}
+	restoring.from.Memory = t.TempDir()
+	for _, last := range []string{"start the task", "none, but there is nothing to restore"} {
+		require.Error(t, failure(restoring.create(cut, func(step string) bool { return step == last })))
+		require.NoError(t, b.Destroy(t.Context(), cut), last)
+		requireNoTraces(t, b.dev.Dev, cut.ID)
+	}
 	require.NoError(t, b.Destroy(t.Context(), first))
 	require.NoError(t, survivor.SetState(t.Context(), sandbox.Paused))
 	require.Equal(t, shim, shimOf(t, b.dev.Dev, second.ID))

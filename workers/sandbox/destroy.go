@@ -62,11 +62,14 @@ func deleteTask(ctx context.Context, container client.Container) error {
 	if err != nil {
 		return err
 	}
-	exited, err := task.Wait(ctx)
-	if err != nil {
-		return err
+	// A restore that was never started has no process, and so will have no exit.
+	if task.Pid() != 0 {
+		exited, err := task.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		<-exited
 	}
-	<-exited
 	_, err = task.Delete(ctx)
 	return err
 }
