@@ -21,14 +21,14 @@ for ((shard = 0; shard < shards && shard < ${#tests[@]}; shard++)); do
   as_root env "PATH=$PATH:/usr/sbin:/sbin" "$work/e2e.test" -test.v -test.timeout 10m -queue "$work/queue" >"$work/$shard.log" 2>&1 &
   running+=($!)
 done
-status=0
+failed=()
 for shard in "${!running[@]}"; do
-  if wait "${running[shard]}"; then
-    grep '^--- ' "$work/$shard.log"
-  else
-    status=1
-    grep -v -e '^=== ' -e '^PASS$' "$work/$shard.log"
-  fi
+  wait "${running[shard]}" || failed+=("$work/$shard.log")
 done
+# Failures come last, since the end of a log is what gets read.
+grep -h '^--- PASS' "$work"/*.log || true
+if [ ${#failed[@]} -gt 0 ]; then
+  grep -hv -e '^=== ' -e '^PASS$' -e '^ *--- PASS' "${failed[@]}"
+  die "failed: $(grep -hE -e '^--- FAIL' -e '^(panic|e2e):' "${failed[@]}" | paste -sd ' ')"
+fi
 rmdir "$work/queue" || die "some tests were not run"
-exit $status
