@@ -29,7 +29,9 @@ func TestClaimsAndWorkersAreManagedInTheConsole(t *testing.T) {
 
 	operator := o.signIn("sre", o.d.URL+"/console/-/workers", nil)
 	operator.click("New pool, or new settings for one")
-	operator.fill("name", "europe", "labels", "region=eu")
+	operator.fill("name", "europe", "labels", "region")
+	operator.refused("Save", "must be NAME=value")
+	operator.fill("labels", "region=eu")
 	operator.follow("Save")
 	operator.see("region=eu")
 	operator.click("Add a worker")

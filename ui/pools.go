@@ -1,8 +1,6 @@
 package ui
 
 import (
-	"strings"
-
 	"github.com/a-h/templ"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/problem"
@@ -20,11 +18,7 @@ func (v *visit) workers() templ.Component {
 }
 
 func (v *visit) putPool() templ.Component {
-	settings := sdk.PoolSettings{Tiers: v.checked("tiers"), Labels: map[string]string{}, Tenant: v.field("tenant")}
-	for _, pair := range v.words("labels") {
-		name, value, _ := strings.Cut(pair, "=")
-		settings.Labels[name] = value
-	}
+	settings := sdk.PoolSettings{Tiers: v.checked("tiers"), Labels: v.pairs("labels"), Tenant: v.field("tenant")}
 	if len(settings.Tiers) == 0 {
 		v.ok(problem.Invalid("tiers", "tick at least one"))
 	}

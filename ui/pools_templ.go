@@ -367,7 +367,7 @@ func (v *visit) workersPage(pools []sdk.Pool, members map[string][]sdk.Worker, n
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
-					templ_7745c5c3_Err = input("labels", "Labels, as name=value", "", nil).Render(ctx, templ_7745c5c3_Buffer)
+					templ_7745c5c3_Err = area("labels", "Labels, as name=value on each line", "", 2).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
