@@ -156,7 +156,7 @@ func (c *Console) signedIn(serve handler) http.HandlerFunc {
 
 func (v *visit) lane() door.Lane {
 	switch {
-	case strings.Contains(v.r.Pattern, "/kills"):
+	case strings.Contains(v.r.Pattern, "/kills"): // pages too, since the way to a kill leads through them
 		return door.Kills
 	case v.r.Method != http.MethodPost || !v.admitted || v.caller.Operator || stopping.MatchString(v.r.Pattern):
 		return door.Exempt
