@@ -29,7 +29,7 @@ func readFile(w *wire.Response, r fileRequest) error {
 	if err := requireRegular(r.path, info); err != nil {
 		return err
 	}
-	return stream.CopyFile(w, file)
+	return stream.Copy(w, file)
 }
 
 func requireRegular(path string, info fs.FileInfo) error {

@@ -116,7 +116,7 @@ func startRelay(ctx context.Context, next dialer, digests bool) (dialer, error) 
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	pass := func(to, from net.Conn) {
 		if digests {
-			_ = stream.CopyFile(to, io.TeeReader(from, sha256.New()))
+			_ = stream.Copy(to, io.TeeReader(from, sha256.New()))
 		} else {
 			_, _ = io.Copy(to, from)
 		}

@@ -48,7 +48,7 @@ func File(root *os.Root, name string, mode fs.FileMode, content io.Reader) error
 			return err
 		}
 		defer file.Close()
-		if err := stream.CopyFile(file, stream.Filling{Reader: content}); err != nil {
+		if err := stream.Copy(file, stream.Filling{Reader: content}); err != nil {
 			return err
 		}
 		if err := file.Chmod(mode); err != nil {

@@ -25,18 +25,6 @@ func copyCounting(destination io.Writer, source io.Reader) (int64, error) {
 	return io.CopyBuffer(struct{ io.Writer }{destination}, struct{ io.Reader }{source}, b[:])
 }
 
-// CopyFile is Copy for a file inside a sandbox, where still fewer system calls pay for a larger buffer.
-func CopyFile(destination io.Writer, source io.Reader) error {
-	b := fileBuffers.Get().(*fileBuffer)
-	defer fileBuffers.Put(b)
-	_, err := io.CopyBuffer(struct{ io.Writer }{destination}, struct{ io.Reader }{source}, b[:])
-	return err
-}
-
-type fileBuffer [1 << 20]byte
-
-var fileBuffers = sync.Pool{New: func() any { return new(fileBuffer) }}
-
 // Body is a request's body that net/http sends with Copy's buffer, and not with its own small one.
 type Body struct{ io.ReadCloser }
 
