@@ -1,14 +1,14 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"strconv"
+	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
 )
@@ -62,28 +62,17 @@ func idleCores(dev *devproc.Dev) float64 {
 // footprint adds up the proportional set sizes and the processor time of the
 // daemon, its containerd, the shims and every process in a sandbox's cgroup.
 func footprint(dev *devproc.Dev) (kib int64, cpu time.Duration) {
-	instance := []byte(filepath.Base(dev.Layout().Run))
-	processes, _ := filepath.Glob("/proc/[0-9]*")
+	instance := filepath.Base(dev.Layout().Run)
+	processes, _ := procfs.AllProcs()
 	for _, process := range processes {
-		line, _ := os.ReadFile(process + "/cmdline")
-		cgroups, _ := os.ReadFile(process + "/cgroup")
-		if !bytes.Contains(line, instance) && !bytes.Contains(cgroups, instance) && process != fmt.Sprint("/proc/", dev.PID()) {
+		args, _ := process.CmdLine()
+		cgroups, _ := process.Cgroups()
+		if !strings.Contains(fmt.Sprint(args, cgroups), instance) && process.PID != dev.PID() {
 			continue
 		}
-		sizes, _ := os.ReadFile(process + "/smaps_rollup")
-		size, _ := numberAfter(string(sizes), "\nPss:")
-		kib, cpu = kib+int64(size), cpu+cpuTime(process)
+		sizes, _ := process.ProcSMapsRollup()
+		stat, _ := process.Stat()
+		kib, cpu = kib+int64(sizes.Pss>>10), cpu+time.Duration(stat.CPUTime()*float64(time.Second))
 	}
 	return kib, cpu
-}
-
-func cpuTime(process string) (spent time.Duration) {
-	stat, _ := os.ReadFile(process + "/stat")
-	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 12 {
-		for _, field := range fields[11:13] { // user and system
-			ticks, _ := strconv.Atoi(string(field))
-			spent += time.Duration(ticks) * 10 * time.Millisecond
-		}
-	}
-	return spent
 }

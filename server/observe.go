@@ -77,9 +77,7 @@ func (p *lastPing) check(ctx context.Context, db *store.DB) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if time.Since(p.at) > 100*time.Millisecond {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-		defer cancel()
-		p.err = db.Ping(ctx)
+		p.err = db.Ping(context.WithoutCancel(ctx))
 		p.at = time.Now()
 	}
 	return p.err

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"regexp"
@@ -14,9 +13,9 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-)
 
-const maxEnvFile = 1 << 20
+	"github.com/bulkhead-sandbox/bulkhead/internal/bounded"
+)
 
 // envFlags adds --env and --env-file. Of two that set a name, the later wins.
 func envFlags(flags *pflag.FlagSet, env *map[string]string, usage string) {
@@ -37,12 +36,10 @@ func readEnvFile(path string) (map[string]string, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxEnvFile+1))
+	text, err := bounded.ReadAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), 1)
 	switch {
 	case err != nil:
 		return nil, err
-	case len(text) > maxEnvFile:
-		return nil, fmt.Errorf("it is over %d bytes", maxEnvFile)
 	case !utf8.Valid(text) || bytes.Contains(text, []byte{0}):
 		return nil, errors.New("it is not UTF-8 text; save it as that")
 	case bytes.Count(text, []byte("\r")) != bytes.Count(text, []byte("\r\n")):
