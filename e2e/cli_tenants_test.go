@@ -108,6 +108,9 @@ func TestTaskCommands(t *testing.T) {
 	assert.Equal(t, sdk.ScopeTask, c.refused(t, "session", "new", "--task", task).Quota.Scope)
 	assert.Contains(t, c.ok(t, "session", "ls", "--task", task), session)
 	assert.NotContains(t, c.ok(t, "session", "ls", "--customer", "globex"), session)
+	assert.Contains(t, c.ok(t, "session", "ls", "--since", "1h", "--until", "2200-01-01"), session)
+	assert.NotContains(t, c.ok(t, "session", "ls", "--until", "1h"), session)
+	assert.NotContains(t, c.ok(t, "session", "ls", "--since", "2200-01-01"), session)
 
 	token := cliJSON[sdk.TaskToken](t, c, "token", "new", task, "--actions", "commands:run,commands:read", "--sessions", session, "--ttl", "5m")
 	agent := cliWithKey(token.Token)

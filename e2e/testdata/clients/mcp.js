@@ -50,6 +50,10 @@ test('over HTTP', async (t) => {
   assert.ok((await text('read_file', { path: 'long' })).length < 26_000);
   assert.match(await text('read_file', { path: '/bin/true' }, true), /neither text nor an image/);
   assert.equal(await text('list_files', { path: 'd' }), 'a (13 bytes)\n');
+  // Past a tenant's eight at once, edits wait, and a refused one gives up its turn.
+  await text('run_command', { command: 'mkdir many; for i in $(seq 0 19); do echo old >many/$i; done' });
+  await Promise.all(Array.from({ length: 20 }, (_, i) => text('edit_file', { path: `many/${i}`, old_text: i < 10 ? 'absent' : 'old', new_text: 'new' }, i < 10)));
+  assert.match(await text('run_command', { command: 'cat many/* | sort | uniq -c' }), /10 new\s+10 old/);
 
   const fetching = { command: 'curl -fs https://other.test/guide' };
   const [, request] = (await text('run_command', fetching, true)).match(/Blocked by the sandbox's policy: (GET \S+) .*call ask_for_access/);

@@ -23,6 +23,16 @@ test('an ID stays in its place in the path', async (t) => {
   assert.deepEqual(requests.map(({ line, headers }) => [line, headers['bulkhead-tenant']]), [['GET /v1/policies/..%2Fa%3Fb', 'acme']]);
 });
 
+test('a session lists its links and opens its browser with the token that it was given', async (t) => {
+  const { client, requests } = await scripted(t, running, json({ items: [{ id: 'l' }] }), problem(403, 'forbidden'));
+  const session = await client.withToken('narrow').openSession('s');
+  for await (const link of session.listLinks()) assert.deepEqual(link, { id: 'l' });
+  await assert.rejects(session.cdp(), /forbidden/);
+  assert.deepEqual(requests.map(({ line }) => line.split('?')[0]), ['GET /v1/sessions/s', 'GET /v1/sessions/s/links', 'GET /v1/sessions/s/cdp']);
+  assert.deepEqual(requests.map(({ headers }) => headers.authorization), Array(3).fill('Bearer narrow'));
+  assert.throws(() => client.withToken(''), /token is empty/);
+});
+
 test('retries share a key, and stop at three', async (t) => {
   const { client, requests } = await scripted(t, hangUp, brokenOff, json({ id: 't' }), hangUp, hangUp, hangUp);
   assert.deepEqual(await client.api.createTask({ purpose: 'p' }), { id: 't' });
