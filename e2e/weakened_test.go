@@ -135,7 +135,10 @@ import ("os"; "time")
 
 var Getenv = os.Getenv
 
-func On(name string) bool { on, _ := os.ReadFile(%q); return string(on) == name }
+// The linker sets it, so that the source is the same in every run and its build is cached.
+var switchFile string
+
+func On(name string) bool { on, _ := os.ReadFile(switchFile); return string(on) == name }
 
 func Await(path string) {
 	for _, err := os.Stat(path); err != nil; _, err = os.Stat(path) { time.Sleep(time.Millisecond) }
@@ -145,7 +148,7 @@ func Await(path string) {
 // buildWeakened lays the patches over the source, so that no switch for them exists in the product.
 func buildWeakened(t *testing.T, switchFile string) string {
 	root, dir := must(filepath.Abs(".."))(t), t.TempDir()
-	sources := map[string]string{"internal/weak/weak.go": fmt.Sprintf(weakPackage, switchFile)}
+	sources := map[string]string{"internal/weak/weak.go": weakPackage}
 	for _, w := range weaknesses {
 		for _, p := range w.patches {
 			if sources[p.file] == "" {
@@ -163,7 +166,8 @@ func buildWeakened(t *testing.T, switchFile string) string {
 	}
 	overlay, built := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "bulkhead")
 	require.NoError(t, os.WriteFile(overlay, must(json.Marshal(map[string]any{"Replace": replaced}))(t), 0o600))
-	build := exec.CommandContext(t.Context(), "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlay, "-o", built, "../cmd/bulkhead")
+	ldflags := "-ldflags=-s -w -X github.com/bulkhead-sandbox/bulkhead/internal/weak.switchFile=" + switchFile
+	build := exec.CommandContext(t.Context(), "go", "build", "-trimpath", "-buildvcs=false", ldflags, "-overlay", overlay, "-o", built, "../cmd/bulkhead")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
