@@ -15,6 +15,7 @@ import (
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
 	"github.com/bulkhead-sandbox/bulkhead/internal/shellword"
+	"github.com/bulkhead-sandbox/bulkhead/internal/testbed"
 	"github.com/bulkhead-sandbox/bulkhead/store/storetest"
 )
 
@@ -40,7 +41,7 @@ func warmDeployment(t *testing.T, warm int, top, worker string) *deployment {
 	if spare == nil {
 		dev, err := devproc.New(program)
 		require.NoError(t, err)
-		dev.URL = "http://" + freeAddress()
+		dev.URL = "http://" + testbed.FreeAddress()
 		spare = &deployment{dev, newLink(t, strings.TrimPrefix(dev.URL, "http://"))}
 		removals = append(removals, dev.Remove)
 		spare.makeRuntime(t)

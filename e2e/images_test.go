@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/testbed"
 	"github.com/bulkhead-sandbox/bulkhead/policy"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
@@ -94,7 +95,7 @@ func TestAPrivateImageIsItsTenantsAlone(t *testing.T) {
 // cosign can reach nothing but loopback, since its proxy for all else is a closed port there.
 func cosign(t *testing.T, dir string, args ...string) {
 	t.Helper()
-	cmd, closed := exec.CommandContext(t.Context(), tool(t, "cosign"), args...), "http://"+freeAddress()
+	cmd, closed := exec.CommandContext(t.Context(), tool(t, "cosign"), args...), "http://"+testbed.FreeAddress()
 	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir, "COSIGN_PASSWORD=", "HTTP_PROXY=" + closed, "HTTPS_PROXY=" + closed}
 	result := finish(t, cmd)
 	require.Zero(t, result.status, result.stderr)

@@ -7,12 +7,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
+	"github.com/bulkhead-sandbox/bulkhead/internal/testbed"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/store/storetest"
 )
@@ -25,7 +25,7 @@ var (
 	shared       *devproc.Dev
 	client       *sdk.Client
 	internet     *upstreams
-	debugAddress = freeAddress()
+	debugAddress = testbed.FreeAddress()
 	// removals run after the last test.
 	removals []func() error
 )
@@ -77,13 +77,4 @@ func startShared() (err error) {
 	err = shared.Start()
 	client = shared.Client
 	return err
-}
-
-func freeAddress() string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		panic(err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
 }

@@ -13,12 +13,14 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead-sandbox/bulkhead/internal/testbed"
 )
 
 // TestTheManualsCommandsRun gives each page one shell, for its blocks in order. testdata/manual.sh has what they take for granted.
 func TestTheManualsCommandsRun(t *testing.T) {
 	// Whatever is not pinned would go to a closed port.
-	d := ownDeployment(t, internet.Config+"  proxy: http://"+freeAddress()+"\n", "")
+	d := ownDeployment(t, internet.Config+"  proxy: http://"+testbed.FreeAddress()+"\n", "")
 	depot, dir := newDepot(t), t.TempDir()
 	image := imageOf(t, unprivileged, busybox(t, "sh id"), layerOf("test.sh", "exit 0"))
 	depot.push("tools:1", image)

@@ -27,6 +27,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/bulkhead-sandbox/bulkhead/internal/testbed"
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 )
 
@@ -43,7 +44,7 @@ func newTokenRegistry(t *testing.T) tokenRegistry {
 	self := &x509.Certificate{IsCA: true, BasicConstraintsValid: true, NotAfter: time.Now().Add(time.Hour)}
 	certificate := must(x509.CreateCertificate(rand.Reader, self, self, key.Public(), key))(t)
 	options := new(jose.SignerOptions).WithHeader("x5c", []string{base64.StdEncoding.EncodeToString(certificate)})
-	r := tokenRegistry{t, freeAddress(), must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, options))(t)}
+	r := tokenRegistry{t, testbed.FreeAddress(), must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, options))(t)}
 
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "signer.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.yml"), fmt.Appendf(nil, `{version: 0.1, storage: {inmemory: {}}, http: {addr: %q},

@@ -3,7 +3,6 @@ package testbed
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -98,20 +97,6 @@ func (p *Process) Stop(signal syscall.Signal) int {
 func (p *Process) Log() string {
 	log, _ := os.ReadFile(filepath.Join(p.Dir, "log"))
 	return string(log)
-}
-
-// FreePorts returns as many ports as were free at one moment.
-func FreePorts(count int) (ports []string) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			panic(err)
-		}
-		defer listener.Close()
-		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		ports = append(ports, port)
-	}
-	return ports
 }
 
 // Built returns the path of something under the checkout's bin/.

@@ -130,7 +130,7 @@ func StartS3(dir, host string) (*S3, error) {
 	}
 	address := net.JoinHostPort(host, ports[0])
 	s.Config = blobs.S3Config{URL: "http://" + address + "/" + bucket + "/some/prefix", Region: "us-east-1", AccessKeyID: "bulkhead", SecretAccessKey: "s3-secret-key"}
-	s.Env = []string{"AWS_ACCESS_KEY_ID=" + s.Config.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + s.Config.SecretAccessKey}
+	s.Env = []string{"TMPDIR=" + dir, "AWS_ACCESS_KEY_ID=" + s.Config.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + s.Config.SecretAccessKey}
 	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(s.Config.AccessKeyID, s.Config.SecretAccessKey, ""), Region: s.Config.Region, MaxRetries: 1})
 	s.Ready = func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
