@@ -47,6 +47,8 @@ func TestGreedyProcessDiesAlone(t *testing.T) {
 		assert.Equal(t, sdk.Exit{ExitCode: 137, OOMKilled: true}, result.Exit)
 		assert.Empty(t, result.Stdout)
 	}
+	// A command's exit can overtake the agent's word that it has killed.
+	eventually(t, "the kills are counted", func() bool { return b.current().OOMKills >= 3 })
 	session := b.current()
 	assert.Equal(t, sdk.StateRunning, session.State)
 	assert.EqualValues(t, 3, session.OOMKills)

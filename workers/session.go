@@ -226,4 +226,5 @@ func (s *session) countOOMKill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.oomKills++
+	s.worker.requestSync() // the command's own report may have left already
 }
