@@ -4,7 +4,7 @@
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-shards=${BULKHEAD_E2E_SHARDS:-2}
+shards=${BULKHEAD_E2E_SHARDS:-3}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$ROOT/e2e"

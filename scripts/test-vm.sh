@@ -25,7 +25,7 @@ cp "$ROOT"/dist/bulkhead_*_amd64.deb "$ROOT/e2e/machines/vm.sh" "$work/given/"
 truncate --size 1G "$work/given.ext4"
 mkfs.ext4 -q -d "$work/given" "$work/given.ext4"
 
-say "Booting. Emulated, this takes about half an hour"
+say "Booting. Emulated, this takes ten to thirty minutes"
 # Newer processors are slower to emulate. The first serial port has the kernel's and systemd's messages, and the second the test's.
 timeout 1h qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 6G -nic none -display none -monitor none -no-reboot \
   -kernel "$dir/kernel" -initrd "$dir/initrd" -drive "file=$dir/disk,format=raw,if=virtio,snapshot=on" \
