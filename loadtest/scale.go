@@ -6,10 +6,9 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/devproc"
 	"github.com/bulkhead-sandbox/bulkhead/internal/testbed"
@@ -126,20 +125,18 @@ func (s *scale) measureAt(ctx context.Context, results *report, name string, wor
 type usage [3]float64
 
 func (s *scale) processorTime() (u usage) {
-	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, path := range stats {
-		stat, _ := os.ReadFile(path)
-		fields := strings.Fields(string(stat[strings.LastIndex(string(stat), ")")+1:]))
-		if len(fields) < 15 {
+	processes, _ := procfs.AllProcs()
+	for _, process := range processes {
+		stat, err := process.Stat()
+		if err != nil {
 			continue
 		}
-		number := func(text string) int { n, _ := strconv.Atoi(text); return n }
-		pid, seconds := number(filepath.Base(filepath.Dir(path))), cpuTime(filepath.Dir(path)).Seconds()
-		switch {
+		switch pid, seconds := process.PID, stat.CPUTime(); {
 		case pid == s.Servers[0].PID():
 			u[0] += seconds
-		case pid == s.postgres.PID() || number(fields[1]) == s.postgres.PID():
-			u[1] += seconds + float64(number(fields[13])+number(fields[14]))/100
+		case pid == s.postgres.PID() || stat.PPID == s.postgres.PID():
+			// Backends that have ended count for their parent, in ticks of 10 ms.
+			u[1] += seconds + float64(stat.CUTime+stat.CSTime)/100
 		case pid == os.Getpid():
 			u[2] += seconds
 		}
