@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/ids"
@@ -71,6 +72,8 @@ func (s *Scheduler) Join(ctx context.Context, token string, request wire.Join) (
 		return nil, err
 	} else if len(request.Secret) < 32 {
 		return nil, problem.Invalid("secret", "is too short")
+	} else if cmp.Or(request.Architecture, runtime.GOARCH) != runtime.GOARCH {
+		return nil, problem.Invalid("architecture", "is %.20q, but this server picks images for %s", request.Architecture, runtime.GOARCH)
 	}
 	fresh := newWorker(request.Name, request.Secret)
 	unknown := problem.New(sdk.CodeUnauthenticated, "the join token is unknown, used up or expired; make one with `bulkhead worker token new`")

@@ -10,6 +10,8 @@ const WorkerSecretPrefix = "bhw"
 type Join struct {
 	Name   string `json:"name"`
 	Secret string `json:"secret"`
+	// Architecture is as Go names it. An older worker sends none.
+	Architecture string `json:"architecture,omitempty"`
 }
 
 // Joined is the reply.

@@ -1,10 +1,14 @@
 package fleet
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
+	"encoding/json"
+	"io"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -57,6 +61,27 @@ func TestAJoinTokenAdmitsOneWorker(t *testing.T) {
 		_, err = tunnel.Dialer{Secret: token(sdk.JoinTokenRequest{}).Token}.Dial(b.ctx, b.URL(0), tunnel.Control)
 		assert.True(t, wire.HasCode(err, sdk.CodeUnauthenticated), err)
 		requireRefused(t, sdk.CodeUnauthenticated, "")(sdk.Collect(b.Client(0, winner.Secret).ListWorkers(b.ctx)))
+	})
+}
+
+func TestAWorkerOfAnotherArchitectureCannotJoin(t *testing.T) {
+	onBoth(t, "", func(t *testing.T, b bed) {
+		token := must(b.Operator.CreateJoinToken(b.ctx, sdk.JoinTokenRequest{}))(t).Token
+		join := func(architecture string) (status int, body string) {
+			asked := must(json.Marshal(wire.Join{Name: "stranger", Secret: newcomer().Secret, Architecture: architecture}))(t)
+			request := must(http.NewRequestWithContext(b.ctx, http.MethodPost, b.URL(0)+wire.JoinPath, bytes.NewReader(asked)))(t)
+			request.Header.Set("Authorization", "Bearer "+token)
+			reply, err := http.DefaultClient.Do(request)
+			require.NoError(t, err)
+			defer reply.Body.Close()
+			return reply.StatusCode, string(must(io.ReadAll(reply.Body))(t))
+		}
+		status, body := join("riscv64")
+		assert.NotEqual(t, http.StatusOK, status)
+		assert.Regexp(t, "riscv64.*picks images for "+runtime.GOARCH, body)
+		// The token is not spent, and an older worker, which does not say, may use it.
+		status, body = join("")
+		assert.Equal(t, http.StatusOK, status, body)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"time"
 
 	"github.com/coder/websocket"
@@ -51,7 +52,7 @@ func (d Dialer) Dial(ctx context.Context, serverURL string, lane Lane) (*Tunnel,
 func (d Dialer) Join(ctx context.Context, serverURL, token, name string) (joined wire.Joined, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	body, _ := json.Marshal(wire.Join{Name: name, Secret: d.Secret})
+	body, _ := json.Marshal(wire.Join{Name: name, Secret: d.Secret, Architecture: runtime.GOARCH})
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, serverURL+wire.JoinPath, bytes.NewReader(body))
 	if err != nil {
 		return joined, err
