@@ -130,7 +130,7 @@ func TestAHostileGuestAgentHarmsOnlyItsSession(t *testing.T) {
 	for _, mood := range []string{
 		"silent", "slow", "endless display", "endless results", "tiny frames", "endless text", "endless list", "endless depth", "endless headers",
 		"endless interim", "endless error", "huge gaps", "huge frame", "huge length", "upgrade", "redirect", "false refusal", "false exit",
-		"cut short", "not HTTP", "noise",
+		"cut short", "short length", "not HTTP", "noise",
 	} {
 		b := newBoxOn(t, victim.backend, sdk.SessionRequest{})
 		b.write("/tmp/mood", mood)

@@ -2,7 +2,6 @@ package sessions
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -163,9 +162,7 @@ func (s *Service) Watch(ctx context.Context, caller *tenants.Caller, ref FileRef
 func (w *Watcher) Next() (sdk.FileEvent, error) {
 	var event wire.FileEvent
 	if !w.lines.Scan() {
-		// A broken stream carries no cause, but the worker gives one when asked again.
-		err := w.box.worker.Ask(w.ctx, http.MethodGet, w.box.agentPath("/info"), nil, nil, wire.MaxAnswer)
-		return sdk.FileEvent{}, cmp.Or(w.box.explain(w.ctx, err), error(problem.New(sdk.CodeSandboxError, "the watch broke off")))
+		return sdk.FileEvent{}, w.box.explain(w.ctx, wire.ErrCutShort)
 	}
 	if err := json.Unmarshal(w.lines.Bytes(), &event); err != nil {
 		return sdk.FileEvent{}, problem.New(sdk.CodeSandboxError, "the sandbox's agent sent a malformed event")

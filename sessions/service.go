@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"time"
 
 	"github.com/bulkhead-sandbox/bulkhead/approvals"
@@ -116,6 +117,8 @@ func (b *sandbox) agentPath(path string) string { return b.ref().Path() + "/agen
 func (b *sandbox) explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
+	} else if errors.Is(err, wire.ErrCutShort) {
+		err = b.causeOfBreak(ctx)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -133,6 +136,16 @@ func (b *sandbox) explain(ctx context.Context, err error) error {
 		}
 	}
 	return fromWire(err)
+}
+
+// causeOfBreak asks the worker again, since a broken answer carries no cause. If all is well there, the agent broke it.
+func (b *sandbox) causeOfBreak(ctx context.Context) error {
+	answer, err := b.worker.Open(ctx, http.MethodGet, b.agentPath("/info"), nil)
+	if err != nil {
+		return err
+	}
+	_ = answer.Close()
+	return wire.Errorf(wire.CodeSandboxError, "the sandbox's agent broke off its answer")
 }
 
 func fromWire(err error) *sdk.Problem {

@@ -112,11 +112,16 @@ func (c *Client) call(ctx context.Context, method, path string, request, reply a
 		reply = new(struct{})
 	}
 	message, err := io.ReadAll(io.LimitReader(body, limit))
-	if err == nil && json.Unmarshal(message, reply) != nil {
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrCutShort, err)
+	} else if json.Unmarshal(message, reply) != nil {
 		return Errorf(blame, "the answer is malformed, or longer than %d bytes", limit)
 	}
-	return err
+	return nil
 }
+
+// ErrCutShort is a reply that began as a success.
+var ErrCutShort = errors.New("the answer broke off")
 
 // Decode reads one JSON message of bounded size.
 func Decode(r io.Reader, into any) error {

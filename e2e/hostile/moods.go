@@ -32,6 +32,7 @@ var moods = map[string]func() io.Reader{
 	"false refusal":   once("HTTP/1.1 422 No\r\n\r\n" + `{"code":"internal","message":"\u0000\u001b[2J\ud800"}`),
 	"false exit":      once(started + frame(wire.FrameEnd, `{"exit":{"code":-70000}}`)),
 	"cut short":       once(started + "\x02\x00\x00\x10"),
+	"short length":    once("HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{"),
 	"not HTTP":        func() io.Reader { return rand.NewChaCha8([32]byte{1}) },
 	"noise":           func() io.Reader { return io.MultiReader(strings.NewReader(ok), rand.NewChaCha8([32]byte{2})) },
 	"slow":            func() io.Reader { return io.MultiReader(strings.NewReader(ok), drip(time.Second)) },
