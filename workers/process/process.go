@@ -207,11 +207,11 @@ func (p *process) awaitDeadline() {
 
 func (p *process) enforceTimeout() {
 	p.timedOut.Store(true)
-	p.log.makeRoomForBacklog()
 	time.AfterFunc(killTimeout, func() {
 		p.giveUp(wire.Errorf(wire.CodeSandboxError, "the command timed out, and the sandbox's agent did not confirm its end"))
 	})
 	p.kill(true)
+	p.log.makeRoomForBacklog() // not sooner, or the living command would fill it
 }
 
 func (p *process) kill(timeout bool) {

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,16 +39,20 @@ func TestLogSurvivesATornWrite(t *testing.T) {
 	}
 }
 
-// runAgainst runs one command against an agent that answers with stream, and
-// returns the result that the server would get.
+// runAgainst runs one command against an agent that answers with stream.
 func runAgainst(t *testing.T, stream []byte) wire.Result {
-	agent := httptest.NewServer(wire.Handler(func(w *wire.Response, r *http.Request) error {
+	return resultOf(t, wire.StartProcess{ID: "p"}, func(w *wire.Response, r *http.Request) error {
 		if r.URL.Path != "/processes" {
 			return wire.Errorf(wire.CodeSessionEnded, "forged")
 		}
 		_, err := w.Write(append(wire.JSONFrame(wire.FrameStart, wire.Started{PID: 2}).Append(nil), stream...))
 		return err
-	}))
+	})
+}
+
+// resultOf returns what the server would get of a command. If that has a timeout, its reader stalls.
+func resultOf(t *testing.T, command wire.StartProcess, answer wire.Handler) wire.Result {
+	agent := httptest.NewServer(answer)
 	defer agent.Close()
 	results := make(chan wire.Result, 1)
 	session, end := context.WithCancel(t.Context())
@@ -56,18 +61,44 @@ func runAgainst(t *testing.T, stream []byte) wire.Result {
 		Refusals: func(time.Time) []wire.Refusal { return nil },
 		Report:   func(result wire.Result) error { results <- result; return nil },
 		Agent: wire.NewClient(func(ctx context.Context) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "tcp", agent.Listener.Addr().String())
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", agent.Listener.Addr().String())
+			if err != nil {
+				return nil, err
+			}
+			return conn, conn.(*net.TCPConn).SetReadBuffer(1 << 20)
 		}),
 	})
-	reader, err := table.Start(wire.StartProcess{ID: "p"})
+	reader, err := table.Start(command)
 	require.NoError(t, err)
-	reader.Close()
+	if command.Timeout == 0 {
+		reader.Close()
+	}
 	result := <-results
+	reader.Close()
 	end()
 	<-table.Close()
 	_, err = os.Stat(table.Dir)
 	require.ErrorIs(t, err, os.ErrNotExist)
 	return result
+}
+
+func TestAFloodThatIsSlowToDieStillEndsAsTimedOut(t *testing.T) {
+	var killed atomic.Bool
+	result := resultOf(t, wire.StartProcess{ID: "p", Timeout: 100 * time.Millisecond}, func(w *wire.Response, r *http.Request) error {
+		if strings.HasSuffix(r.URL.Path, "/signal") {
+			time.Sleep(time.Second)
+			killed.Store(true)
+		}
+		if r.URL.Path != "/processes" {
+			return w.JSON(struct{}{})
+		}
+		err := w.Frame(wire.JSONFrame(wire.FrameStart, wire.Started{PID: 2}))
+		for err == nil && !killed.Load() {
+			err = w.Frame(wire.Frame{Kind: wire.FrameStdout, Payload: make([]byte, wire.MaxFrame)})
+		}
+		return w.Frame(wire.JSONFrame(wire.FrameEnd, wire.Outcome{Exit: &wire.Exit{Code: killedStatus}}))
+	})
+	assert.Equal(t, &wire.Exit{Code: killedStatus, TimedOut: true}, result.Exit, result.Error)
 }
 
 func TestAgentCannotSpeakForTheWorker(t *testing.T) {

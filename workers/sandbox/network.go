@@ -153,6 +153,11 @@ func (n network) dialAgent(ctx context.Context) (net.Conn, error) {
 				return err
 			}
 			defer unix.Close(socket)
+			// Linux would let this grow to 32 MiB, more than the output log has room for after a timeout.
+			// It doubles the figure, and without the privilege cuts it to net.core.rmem_max.
+			if unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 2<<20) != nil {
+				_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVBUF, 2<<20)
+			}
 			return unix.Dup3(socket, int(fd), unix.O_CLOEXEC)
 		})
 	}
