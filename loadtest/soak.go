@@ -23,7 +23,7 @@ import (
 )
 
 // slack is how far above its start a level may end. Pools of connections and caches have their own bounds.
-var slack = map[string]float64{"goroutines": 10, "descriptors": 10, "heap_mib": 8, "resident_mib": 64}
+var slack = map[string]float64{"goroutines": 10, "descriptors": 10, "heap_mib": 8, "resident_mib": 32}
 
 // runSoak loads a deployment of its own, and fails if that has not let go of what the load took.
 func runSoak(ctx context.Context, args []string) error {

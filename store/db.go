@@ -22,6 +22,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
+	"golang.org/x/time/rate"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -39,6 +40,8 @@ type DB struct {
 	turns, promptTurns chan struct{}
 	// byTenant comes before turns, so that a tenant waits behind few writes of each other, however many that one has waiting.
 	byTenant turns.ByKey
+	// shrinking empties the cache of SQLite's writer, which would otherwise keep 64 MiB for good.
+	shrinking rate.Sometimes
 }
 
 // Open connects to a postgres:// URL or a SQLite file, and migrates it.
@@ -67,7 +70,7 @@ func isPostgres(location string) bool {
 }
 
 func dial(ctx context.Context, location string) (*DB, error) {
-	db := &DB{postgres: isPostgres(location)}
+	db := &DB{postgres: isPostgres(location), shrinking: rate.Sometimes{Interval: time.Minute}}
 	var err error
 	if db.postgres {
 		db.turns, db.promptTurns = make(chan struct{}, 10), make(chan struct{}, 2)
