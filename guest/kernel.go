@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -50,8 +51,8 @@ type kernel struct {
 	cells             int
 	// running is the number of the cell that runs, or 0.
 	running atomic.Int64
-	// losesInterrupts is true of bash, when one arrives as it forks.
-	losesInterrupts bool
+	// shell is true of bash, which is interrupted in its own way.
+	shell bool
 	// status is set once ended is closed.
 	ended  chan struct{}
 	status int32
@@ -73,7 +74,7 @@ func (a *agent) startKernel(c wire.CodeContext, env map[string]string) (*kernel,
 	replies, theirReplies, errReplies := os.Pipe()
 	defer theirRequests.Close()
 	defer theirReplies.Close()
-	k := &kernel{files: files, requests: requests, replies: replies, lines: bufio.NewReader(replies), ended: make(chan struct{}), losesInterrupts: c.Language == "bash"}
+	k := &kernel{files: files, requests: requests, replies: replies, lines: bufio.NewReader(replies), ended: make(chan struct{}), shell: c.Language == "bash"}
 	var status <-chan unix.WaitStatus
 	if err = errors.Join(errRequests, errReplies); err == nil {
 		attributes := command.attributes(files, false)
@@ -110,13 +111,27 @@ func (k *kernel) interrupt() {
 	if cell == 0 {
 		return
 	}
-	k.signal(unix.SIGINT)
-	if k.losesInterrupts {
-		time.AfterFunc(interruptGrace/2, func() {
-			if k.running.Load() == cell {
-				k.signal(unix.SIGINT)
-			}
-		})
+	if !k.shell {
+		k.signal(unix.SIGINT)
+		return
+	}
+	k.interruptShell()
+	// A command that was just being forked has missed it.
+	time.AfterFunc(interruptGrace/2, func() {
+		if k.running.Load() == cell {
+			k.interruptShell()
+		}
+	})
+}
+
+// interruptShell keeps SIGINT from bash itself, which spins for ever if one arrives as it begins to wait for a command.
+func (k *kernel) interruptShell() {
+	_ = unix.Kill(k.tree.leader, unix.SIGURG)
+	// Newest first, or a pipeline's last command could see its input end, and succeed.
+	for _, pid := range slices.Backward(slices.Sorted(slices.Values(k.tree.members(liveTasks())))) {
+		if group, _ := unix.Getpgid(pid); group == k.tree.leader && pid != group {
+			_ = unix.Kill(pid, unix.SIGINT)
+		}
 	}
 }
 

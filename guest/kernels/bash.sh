@@ -3,7 +3,7 @@
 
 # An interrupt returns from each function in turn, and last from the cell.
 set -T
-trap 'trap "((\${#BASH_SOURCE[@]})) && return 130" DEBUG' INT
+trap 'trap "((\${#BASH_SOURCE[@]})) && return 130" DEBUG' INT URG
 
 while IFS= read -r -d '' _ <&3; do
   __restore=
