@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -49,6 +50,31 @@ var dialects = map[string]dialect{
 	},
 }
 
+// interrupt runs a spin, and stops it as soon as it has printed.
+func (b box) interrupt(language, spin string) {
+	b.t.Helper()
+	stream, err := b.client.StreamCode(b.t.Context(), b.ID, sdk.CodeRequest{Language: language, Code: spin, TimeoutSeconds: 20})
+	require.NoError(b.t, err)
+	exit, err := stream.Follow(b.t.Context(), func(event sdk.Event) error {
+		if strings.Contains(string(event.Data), "go") {
+			return b.client.InterruptContext(b.t.Context(), b.ID, language)
+		}
+		return nil
+	})
+	require.NoError(b.t, err)
+	require.Equal(b.t, sdk.Exit{ExitCode: 130}, *exit, spin)
+}
+
+func TestAnInterruptAsJavaScriptBeginsToWaitStopsThatCellAlone(t *testing.T) {
+	b := newBox(t, sdk.SessionRequest{})
+	b.value("javascript", "const kept = 'kept'")
+	// The moment is a short one, so the wait begins later each time.
+	for round := range 100 {
+		b.interrupt("javascript", fmt.Sprintf("console.log('go'); for (const end = performance.now() + %d / 10; performance.now() < end;); await new Promise(() => {})", round))
+		require.Equal(t, "'kept'", b.value("javascript", "await new Promise((wake) => setTimeout(wake, 1)); kept"))
+	}
+}
+
 func TestCellsKeepStateThroughFailuresInterruptsAndPauses(t *testing.T) {
 	b := newBox(t, sdk.SessionRequest{Env: map[string]string{"A": "session"}})
 	for language, say := range dialects {
@@ -63,16 +89,7 @@ func TestCellsKeepStateThroughFailuresInterruptsAndPauses(t *testing.T) {
 		assert.Equal(t, []int64{1, 5}, []int64{int64(failed.ExitCode), failed.ExecutionCount}, language)
 
 		for _, spin := range say.spins {
-			stream, err := b.client.StreamCode(t.Context(), b.ID, sdk.CodeRequest{Language: language, Code: spin, TimeoutSeconds: 20})
-			require.NoError(t, err)
-			exit, err := stream.Follow(t.Context(), func(event sdk.Event) error {
-				if strings.Contains(string(event.Data), "go") {
-					return b.client.InterruptContext(t.Context(), b.ID, language)
-				}
-				return nil
-			})
-			require.NoError(t, err)
-			assert.Equal(t, sdk.Exit{ExitCode: 130}, *exit, spin)
+			b.interrupt(language, spin)
 		}
 		late := b.cell(sdk.CodeRequest{Language: language, Code: say.spins[0], TimeoutSeconds: 0.2})
 		assert.True(t, late.TimedOut, language)

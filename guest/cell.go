@@ -109,6 +109,8 @@ func (c *cell) signal(signal unix.Signal, timeout bool) {
 		c.status = 128 + int32(signal)
 		c.kernel.interrupt()
 		time.AfterFunc(interruptGrace, func() { c.signal(signal, false) })
+	case signal == unix.SIGINT:
+		c.kernel.interrupt()
 	case signal == unix.SIGKILL:
 		c.kernel.tree.kill()
 	default:

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -43,6 +42,7 @@ var (
 
 // kernel is the process that holds a context's state. Only the cell whose turn it is uses it.
 type kernel struct {
+	language          string
 	tree              tree
 	files             *stdio
 	requests, replies *os.File
@@ -51,8 +51,6 @@ type kernel struct {
 	cells             int
 	// running is the number of the cell that runs, or 0.
 	running atomic.Int64
-	// shell is true of bash, which is interrupted in its own way.
-	shell bool
 	// status is set once ended is closed.
 	ended  chan struct{}
 	status int32
@@ -74,7 +72,7 @@ func (a *agent) startKernel(c wire.CodeContext, env map[string]string) (*kernel,
 	replies, theirReplies, errReplies := os.Pipe()
 	defer theirRequests.Close()
 	defer theirReplies.Close()
-	k := &kernel{files: files, requests: requests, replies: replies, lines: bufio.NewReader(replies), ended: make(chan struct{}), shell: c.Language == "bash"}
+	k := &kernel{language: c.Language, files: files, requests: requests, replies: replies, lines: bufio.NewReader(replies), ended: make(chan struct{})}
 	var status <-chan unix.WaitStatus
 	if err = errors.Join(errRequests, errReplies); err == nil {
 		attributes := command.attributes(files, false)
@@ -101,38 +99,6 @@ func (a *agent) startKernel(c wire.CodeContext, env map[string]string) (*kernel,
 func (k *kernel) close() {
 	k.files.closeAgent()
 	_, _ = k.requests.Close(), k.replies.Close()
-}
-
-// signal reaches the process group, as a terminal's would, and spares what has left it.
-func (k *kernel) signal(signal unix.Signal) { _ = unix.Kill(-k.tree.leader, signal) }
-
-func (k *kernel) interrupt() {
-	cell := k.running.Load()
-	if cell == 0 {
-		return
-	}
-	if !k.shell {
-		k.signal(unix.SIGINT)
-		return
-	}
-	k.interruptShell()
-	// A command that was just being forked has missed it.
-	time.AfterFunc(interruptGrace/2, func() {
-		if k.running.Load() == cell {
-			k.interruptShell()
-		}
-	})
-}
-
-// interruptShell keeps SIGINT from bash itself, which spins for ever if one arrives as it begins to wait for a command.
-func (k *kernel) interruptShell() {
-	_ = unix.Kill(k.tree.leader, unix.SIGURG)
-	// Newest first, or a pipeline's last command could see its input end, and succeed.
-	for _, pid := range slices.Backward(slices.Sorted(slices.Values(k.tree.members(liveTasks())))) {
-		if group, _ := unix.Getpgid(pid); group == k.tree.leader && pid != group {
-			_ = unix.Kill(pid, unix.SIGINT)
-		}
-	}
 }
 
 // routeOutput passes on what has been written so far, and sends what follows to a window, or nowhere.

@@ -5,6 +5,7 @@
   const fs = require('node:fs');
   const inspector = require('node:inspector');
   const net = require('node:net');
+  const { setImmediate } = require('node:timers');
   const util = require('node:util');
   const vm = require('node:vm');
 
@@ -75,7 +76,8 @@
   };
 
   const interrupted = () => Object.assign(new Error('the cell was interrupted'), { name: 'Interrupted', stack: 'Interrupted: the cell was interrupted' });
-  let interrupt = () => {};
+  /** @type {(() => void) | undefined} */
+  let interrupt;
 
   /** @returns {Promise<{value: unknown}>} */
   const evaluate = (/** @type {string} */ code, /** @type {string} */ number) => new Promise((resolve, reject) => {
@@ -92,7 +94,7 @@
     try {
       vm.runInThisContext('__kernel.start()', { breakOnSigint: true });
     } catch {
-      interrupt();
+      reject(interrupted());
     }
   });
 
@@ -116,6 +118,7 @@
       reply({ exception });
       status = exception.name === 'Interrupted' ? 130 : 1;
     }
+    interrupt = undefined;
     for (const [name] of env) {
       if (name in before) process.env[name] = before[name];
       else delete process.env[name];
@@ -125,10 +128,12 @@
     for (const stream of [process.stdout, process.stderr]) {
       if (stream.writableLength) await new Promise((resolve) => stream.write('', resolve));
     }
-    reply(status);
+    // A whole turn of the event loop takes up a signal that came too late, or it would stop the next cell.
+    setImmediate(() => setImmediate(reply, status));
   };
 
-  process.on('SIGINT', () => interrupt());
+  process.on('SIGINT', () => interrupt?.());
+  process.on('SIGURG', () => interrupt && process.kill(0, 'SIGINT')); // interrupt.go says why
   process.on('uncaughtException', (error) => console.error('Uncaught', error));
   let received = '';
   new net.Socket({ fd: 3, writable: false }).setEncoding('utf8').on('data', (chunk) => {
