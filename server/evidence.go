@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -39,7 +40,11 @@ func (s *Server) proofRoutes() {
 		})
 	streamRoute(s, route{pattern: "GET /v1/evidence/export", id: "export-evidence", summary: "Export evidence for verifying offline", gives: binary(tarType)},
 		func(x exchange, in *sdk.ExportScope) error {
-			return s.Audit.Export(x.ctx, x.caller, *in, func(write func(io.Writer) error) { door.SendAttachment(x.w, tarType, "evidence.tar", write) })
+			var unsent error
+			err := s.Audit.Export(x.ctx, x.caller, *in, func(write func(io.Writer) error) {
+				unsent = door.SendAttachment(x.w, tarType, "evidence.tar", write)
+			})
+			return cmp.Or(err, unsent)
 		})
 }
 

@@ -45,12 +45,13 @@ func (c fileCall) read(ctx context.Context) (io.ReadCloser, error) {
 		return nil, c.explain(ctx, err)
 	}
 	// A sparse file, or a hostile agent, could otherwise fill the client's disk.
-	return http.MaxBytesReader(nil, impatientReader{body, ctx, giveUp, silence}, c.Limits.DiskMiB<<20+templateAllowance), nil
+	return http.MaxBytesReader(nil, impatientReader{body, c.sandbox, ctx, giveUp, silence}, c.Limits.DiskMiB<<20+templateAllowance), nil
 }
 
 // impatientReader fails a read that the sandbox leaves unanswered. The time between reads is the client's.
 type impatientReader struct {
 	body    io.ReadCloser
+	box     *sandbox
 	ctx     context.Context
 	giveUp  context.CancelCauseFunc
 	silence *time.Timer
@@ -62,6 +63,8 @@ func (r impatientReader) Read(p []byte) (int, error) {
 	n, err := r.body.Read(p)
 	if err != nil && r.ctx.Err() != nil {
 		err = context.Cause(r.ctx)
+	} else if err != nil && err != io.EOF { // a wrapped EOF is a break
+		err = r.box.explain(r.ctx, wire.ErrCutShort)
 	}
 	return n, err
 }

@@ -120,7 +120,7 @@ func (c *Client) call(ctx context.Context, method, path string, request, reply a
 	return nil
 }
 
-// ErrCutShort is a reply that began as a success.
+// ErrCutShort is a reply that began as a success, and then broke off.
 var ErrCutShort = errors.New("the answer broke off")
 
 // Decode reads one JSON message of bounded size.

@@ -151,12 +151,29 @@ func WriteJSON(w http.ResponseWriter, status int, reply any) {
 }
 
 // SendAttachment sends what a workload may have written, so no browser may render or run it.
-func SendAttachment(w http.ResponseWriter, mediaType, name string, write func(io.Writer) error) {
+// It returns a failure that comes before the first byte. A later one breaks the connection.
+func SendAttachment(w http.ResponseWriter, mediaType, name string, write func(io.Writer) error) error {
 	header := w.Header()
 	header.Set("Content-Type", mediaType)
 	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
 	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
-	if write(StallWriter{w}) != nil {
+	body := &attachment{StallWriter: StallWriter{w}}
+	err := write(body)
+	if err != nil && body.begun {
+		_ = body.Flush()            // or a short part would read as no answer, which clients retry
 		panic(http.ErrAbortHandler) // a part must not look like the whole
+	} else if err != nil {
+		header.Del("Content-Disposition")
 	}
+	return err
+}
+
+type attachment struct {
+	StallWriter
+	begun bool
+}
+
+func (a *attachment) Write(p []byte) (int, error) {
+	a.begun = true
+	return a.StallWriter.Write(p)
 }

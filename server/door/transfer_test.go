@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead-sandbox/bulkhead/sdk"
 	"github.com/bulkhead-sandbox/bulkhead/tenants"
@@ -37,4 +38,29 @@ func TestATenantsSlowBodiesHoldUpOnlyItsOwnLargeOnes(t *testing.T) {
 		assert.NoError(t, feed.Close())
 		assert.NoError(t, send("a", strings.NewReader(large)))
 	})
+}
+
+func TestAnAttachmentThatFailsIsRefusedOrBroken(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		err := SendAttachment(w, "text/plain", "x", func(w io.Writer) error {
+			_, _ = io.Copy(w, strings.NewReader(r.URL.RawQuery))
+			return io.ErrUnexpectedEOF
+		})
+		http.Error(w, err.Error(), http.StatusBadGateway)
+	}))
+	defer server.Close()
+	get := func(part string) (status int, disposition, body string, _ error) {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+"?"+part, nil)
+		require.NoError(t, err)
+		reply, err := server.Client().Do(request)
+		require.NoError(t, err)
+		defer reply.Body.Close()
+		read, err := io.ReadAll(reply.Body)
+		return reply.StatusCode, reply.Header.Get("Content-Disposition"), string(read), err
+	}
+
+	status, disposition, _, err := get("")
+	assert.Equal(t, []any{http.StatusBadGateway, "", nil}, []any{status, disposition, err})
+	status, _, body, err := get("part")
+	assert.Equal(t, []any{http.StatusOK, "part", io.ErrUnexpectedEOF}, []any{status, body, err})
 }
