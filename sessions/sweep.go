@@ -35,6 +35,7 @@ func (s *Service) Run(ctx context.Context) {
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "give up stalled pauses", time.Second, s.abortStalledPauses) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "remove old snapshots", 5*time.Second, s.removeOldSnapshots) })
 	jobs.Go(func() { periodic.Run(ctx, s.Log, "remove old links", time.Minute, s.removeOldLinks) })
+	jobs.Go(func() { periodic.Run(ctx, s.Log, "empty the database's cache", time.Minute, s.DB.EmptyCache) })
 	jobs.Go(func() { s.runQueue(ctx) })
 	jobs.Go(func() {
 		periodic.Run(ctx, s.Log, "drop old results", min(s.ResultRetention, time.Minute), s.dropOldResults)

@@ -22,7 +22,6 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
-	"golang.org/x/time/rate"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -40,8 +39,6 @@ type DB struct {
 	turns, promptTurns chan struct{}
 	// byTenant comes before turns, so that a tenant waits behind few writes of each other, however many that one has waiting.
 	byTenant turns.ByKey
-	// shrinking empties the cache of SQLite's writer, which would otherwise keep 64 MiB for good.
-	shrinking rate.Sometimes
 }
 
 // Open connects to a postgres:// URL or a SQLite file, and migrates it.
@@ -70,7 +67,7 @@ func isPostgres(location string) bool {
 }
 
 func dial(ctx context.Context, location string) (*DB, error) {
-	db := &DB{postgres: isPostgres(location), shrinking: rate.Sometimes{Interval: time.Minute}}
+	db := &DB{postgres: isPostgres(location)}
 	var err error
 	if db.postgres {
 		db.turns, db.promptTurns = make(chan struct{}, 10), make(chan struct{}, 2)
@@ -112,6 +109,14 @@ func (db *DB) requireSettings(ctx context.Context) error {
 		return errors.New("synchronous_commit is off, so a crash could undo a kill or lose a record that was acknowledged; set it on for this database")
 	}
 	return nil
+}
+
+// EmptyCache gives back the memory of SQLite's writer, which would otherwise keep 64 MiB for good.
+func (db *DB) EmptyCache(ctx context.Context) error {
+	if db.postgres {
+		return nil
+	}
+	return db.Update(ctx, Platform, func(tx *Tx) error { return tx.gorm.Exec("PRAGMA shrink_memory").Error })
 }
 
 func (db *DB) openSQLite(path string) error {

@@ -159,8 +159,6 @@ func (db *DB) transact(ctx context.Context, handle *gorm.DB, scope Scope, work f
 			if err := begun.Exec(prelude, cmp.Or(scope.tenantID, "*")).Error; err != nil {
 				return err
 			}
-		} else if handle == db.writer {
-			db.shrinking.Do(func() { begun.Exec("PRAGMA shrink_memory") })
 		}
 		return work(&Tx{scope: scope, gorm: begun, committed: &committed})
 	}, &options)
