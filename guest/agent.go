@@ -114,6 +114,7 @@ func (a *agent) info(w *wire.Response, _ *http.Request) error {
 		}
 		info.DiskBytes += int64(stat.Blocks) * stat.Bsize
 	}
+	go a.spawner.prepare()
 	return w.JSON(info)
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -17,6 +18,7 @@ const firstTag = 1 << 60
 type spawner struct {
 	workloadLimit unix.Rlimit
 	agentLimit    unix.Rlimit
+	prepared      sync.Once
 
 	mu      sync.Mutex
 	lastTag uint64
@@ -32,21 +34,25 @@ func newSpawner() (*spawner, error) {
 	if err := unix.Setrlimit(unix.RLIMIT_NPROC, &s.agentLimit); err != nil {
 		return nil, err
 	}
-	// Setting up signals is slow under gVisor, so only the first spawn waits for it.
-	s.mu.Lock()
-	go func() {
+	return s, nil
+}
+
+// prepare must precede the first child. It is slow under gVisor, so the agent's first answer does not wait for it.
+func (s *spawner) prepare() {
+	s.prepared.Do(func() {
 		// These would end a Go program. Handled, unlike ignored, they go back to
 		// their defaults in children.
 		signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT,
 			unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE, unix.SIGTERM, unix.SIGSTKFLT, unix.SIGSYS)
 		ended := make(chan os.Signal, 1)
 		signal.Notify(ended, unix.SIGCHLD)
-		s.mu.Unlock()
-		for range ended {
-			s.reap()
-		}
-	}()
-	return s, nil
+		go func() {
+			for range ended {
+				s.reap()
+			}
+		}()
+		runtime.GOMAXPROCS(2) // the agent starts sooner with one
+	})
 }
 
 // start runs a program in a new session and returns its tree and its status.
@@ -56,6 +62,7 @@ func newSpawner() (*spawner, error) {
 // enforces. Descendants keep the tag through setsid, double forks and a cleared
 // environment, so the whole tree can be found again.
 func (s *spawner) start(path string, argv []string, attributes *syscall.ProcAttr) (tree, <-chan unix.WaitStatus, error) {
+	s.prepare()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastTag++

@@ -1,4 +1,11 @@
 // Command bulkhead-guest is the agent that runs as PID 1 in every sandbox.
+//
+// These save system calls at start, each of which is dear under gVisor.
+//
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+//go:debug decoratemappings=0
+//go:debug multipathtcp=0
 package main
 
 import (

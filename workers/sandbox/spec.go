@@ -112,7 +112,7 @@ func agentProcess(s Spec) *specs.Process {
 			agentPath, "-listen", agentAddress.String(), "-worker", gatewayIP.String(),
 			"-user", s.Image.Config.User, "-workdir", filepath.Join("/", s.Image.Config.WorkingDir), "--",
 		}, disks...),
-		Env: []string{"GOMAXPROCS=2"},
+		Env: []string{"GOMAXPROCS=1"},
 		Cwd: "/",
 		Rlimits: []specs.POSIXRlimit{
 			{Type: "RLIMIT_NPROC", Soft: uint64(s.Limits.Processes), Hard: uint64(s.Limits.Processes + wire.ReservedThreads)},
