@@ -2,6 +2,7 @@ package workers
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -50,7 +51,8 @@ func (s *session) save(started bool) error {
 	s.started = s.started || started
 	record, err := json.Marshal(sessionRecord{s.ref, s.spec, s.image, s.started, s.deadline, s.oomKills, s.quarantined, s.warmID()})
 	s.mu.Unlock()
-	if err != nil {
+	digest := sha256.Sum256(record)
+	if err != nil || digest == s.saved { // replacing a file starts its write to the disk, which the next one waits for
 		return err
 	}
 	if err := os.MkdirAll(s.dir(), 0o700); err != nil {
@@ -60,7 +62,11 @@ func (s *session) save(started bool) error {
 	if err := os.WriteFile(path+".new", record, 0o600); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	if err := os.Rename(path+".new", path); err != nil {
+		return err
+	}
+	s.saved = digest
+	return nil
 }
 
 // recoverSessions takes over what an earlier worker process left. The work goes

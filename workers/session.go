@@ -2,6 +2,7 @@ package workers
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -50,8 +51,9 @@ type session struct {
 	egress   *egress
 	refusals refusals
 
-	// saving guards the record on disk, and started.
+	// saving guards the record on disk, its digest, and started.
 	saving  sync.Mutex
+	saved   [sha256.Size]byte
 	started bool
 
 	mu       sync.Mutex

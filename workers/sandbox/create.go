@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -33,6 +34,15 @@ func TimeStep(restoring bool, name string, began time.Time) {
 type step struct {
 	name string
 	run  func(context.Context) error
+}
+
+// atOnce makes one step of two that share nothing. It returns when both have.
+func atOnce(first, second func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		other := make(chan error)
+		go func() { other <- first(ctx) }()
+		return errors.Join(second(ctx), <-other)
+	}
 }
 
 type creation struct {
@@ -67,8 +77,7 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 		{"write the launcher", c.writeLauncher},
 		{"add the tenant's root certificate", c.writeTrust},
 		{"make room for the volumes", c.makeVolumes},
-		{"create the network", c.createNetwork},
-		{"create the container", c.createContainer},
+		{"create the network and the container", atOnce(c.createNetwork, c.createContainer)},
 		{"create the task", c.createTask},
 	}, boot, []step{
 		// Last, because runsc lifts the CPU limit while the sandbox boots.
