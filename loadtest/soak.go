@@ -23,7 +23,10 @@ import (
 )
 
 // slack is how far above its start a level may end. Pools of connections and caches have their own bounds.
-var slack = map[string]float64{"goroutines": 10, "descriptors": 10, "heap_mib": 8, "resident_mib": 32}
+var slack = map[string]float64{"goroutines": 10, "descriptors": 10, "heap_mib": 8, "resident_mib": 16}
+
+// settling comes before each reading. Idle connections close, and Go and SQLite give back free memory, within two minutes.
+const settling = 150 * time.Second
 
 // runSoak loads a deployment of its own, and fails if that has not let go of what the load took.
 func runSoak(ctx context.Context, args []string) error {
@@ -61,7 +64,6 @@ func soak(ctx context.Context, g gauges, config load.Config, out string) error {
 	} else if err := warmUp(ctx, governed{g.dev.Client}, g.dev); err != nil {
 		return err
 	}
-	time.Sleep(10 * time.Second)
 	before, err := g.read(ctx)
 	if err != nil {
 		return err
@@ -70,23 +72,16 @@ func soak(ctx context.Context, g gauges, config load.Config, out string) error {
 	if report == nil {
 		return errLoad
 	}
-	var after map[string]float64
-	var risen []string
-	// Idle connections take up to two minutes to close.
-	for deadline := time.Now().Add(3 * time.Minute); after == nil || (risen != nil && time.Now().Before(deadline)); {
-		time.Sleep(10 * time.Second)
-		if after, err = g.read(ctx); err != nil {
-			return err
-		}
-		risen = nil
-		for name, level := range after {
-			if level > before[name]+slack[name] {
-				risen = append(risen, name)
-			}
-		}
+	after, err := g.read(ctx)
+	if err != nil {
+		return err
 	}
+	var risen []string
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		fmt.Printf("%-14s %7.1f before, %7.1f after %d sessions\n", name, before[name], after[name], report.Agents)
+		if after[name] > before[name]+slack[name] {
+			risen = append(risen, name)
+		}
 	}
 	if risen != nil {
 		goroutines, _ := g.get(ctx, "goroutine?debug=1")
@@ -131,8 +126,13 @@ func numberAfter(text, label string) (number float64, _ error) {
 	return number, nil
 }
 
-// read empties the warm pool first, whose size follows demand and is no leak.
+// read lets the deployment settle, and empties the warm pool, whose size follows demand and is no leak.
 func (g gauges) read(ctx context.Context) (map[string]float64, error) {
+	select {
+	case <-time.After(settling):
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	if err := emptyPool(ctx, g.dev); err != nil {
 		return nil, err
 	}
