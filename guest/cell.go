@@ -108,6 +108,8 @@ func (c *cell) signal(signal unix.Signal, timeout bool) {
 	case timeout:
 		c.status = 128 + int32(signal)
 		c.kernel.interrupt()
+		// A kernel that had not yet begun the cell has missed that.
+		time.AfterFunc(interruptGrace/2, func() { c.signal(unix.SIGINT, false) })
 		time.AfterFunc(interruptGrace, func() { c.signal(signal, false) })
 	case signal == unix.SIGINT:
 		c.kernel.interrupt()

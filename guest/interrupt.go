@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,9 +39,11 @@ func (k *kernel) interrupt() {
 
 // interruptShell keeps SIGINT from bash itself, which spins for ever if one arrives as it begins to wait for a command.
 func (k *kernel) interruptShell() {
+	// The group stands still meanwhile, so that none of it forks, or sees another end and goes on.
+	k.signal(unix.SIGSTOP)
+	defer k.signal(unix.SIGCONT)
 	_ = unix.Kill(k.tree.leader, unix.SIGURG)
-	// Newest first, or a pipeline's last command could see its input end, and succeed.
-	for _, pid := range slices.Backward(slices.Sorted(slices.Values(k.tree.members(liveTasks())))) {
+	for pid := range liveTasks() {
 		if group, _ := unix.Getpgid(pid); group == k.tree.leader && pid != group {
 			_ = unix.Kill(pid, unix.SIGINT)
 		}
