@@ -212,6 +212,8 @@ func (p *process) enforceTimeout() {
 	})
 	p.kill(true)
 	p.log.makeRoomForBacklog() // not sooner, or the living command would fill it
+	// A cell is given two seconds to stop, and can fill it all the same.
+	time.AfterFunc(killTimeout/4, p.log.makeRoomForBacklog)
 }
 
 func (p *process) kill(timeout bool) {

@@ -83,11 +83,15 @@ func resultOf(t *testing.T, command wire.StartProcess, answer wire.Handler) wire
 }
 
 func TestAFloodThatIsSlowToDieStillEndsAsTimedOut(t *testing.T) {
+	t.Run("a command", func(t *testing.T) { floodUntilKilled(t, func(kill func()) { time.Sleep(time.Second); kill() }) })
+	t.Run("a cell, whose agent answers first", func(t *testing.T) { floodUntilKilled(t, func(kill func()) { time.AfterFunc(time.Second, kill) }) })
+}
+
+func floodUntilKilled(t *testing.T, onSignal func(kill func())) {
 	var killed atomic.Bool
 	result := resultOf(t, wire.StartProcess{ID: "p", Timeout: 100 * time.Millisecond}, func(w *wire.Response, r *http.Request) error {
 		if strings.HasSuffix(r.URL.Path, "/signal") {
-			time.Sleep(time.Second)
-			killed.Store(true)
+			onSignal(func() { killed.Store(true) })
 		}
 		if r.URL.Path != "/processes" {
 			return w.JSON(struct{}{})
