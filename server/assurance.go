@@ -38,7 +38,7 @@ func (s *Server) runRoutes() {
 		}) error {
 			rendered, err := s.Assurance.Report(x.ctx, x.caller, in.ID, in.Format)
 			if format := report.Formats[in.Format]; err == nil {
-				err = door.SendAttachment(x.w, format.MediaType, in.ID+format.Extension, func(w io.Writer) error { _, err := w.Write(rendered); return err })
+				err = door.SendAttachment(x.w, x.r, format.MediaType, in.ID+format.Extension, func(w io.Writer) error { _, err := w.Write(rendered); return err })
 			}
 			return err
 		})

@@ -13,7 +13,7 @@ import (
 func (x exchange) sendBody(body io.ReadCloser, err error, mediaType, name string) error {
 	if err == nil {
 		defer body.Close()
-		err = door.SendAttachment(x.w, mediaType, name, func(w io.Writer) error { return stream.Copy(w, body) })
+		err = door.SendAttachment(x.w, x.r, mediaType, name, func(w io.Writer) error { return stream.Copy(w, body) })
 	}
 	return err
 }

@@ -68,7 +68,7 @@ func (s *Server) eventRoutes() {
 		func(x exchange, in *sessions.ProcessRef) error {
 			write, err := s.Audit.Recording(x.ctx, x.caller, *in)
 			if err == nil {
-				err = door.SendAttachment(x.w, castType, in.ProcessID+".cast", write)
+				err = door.SendAttachment(x.w, x.r, castType, in.ProcessID+".cast", write)
 			}
 			return err
 		})
@@ -104,9 +104,9 @@ func exportRecords(x exchange, in *struct {
 	switch {
 	case err != nil:
 	case in.Format == sdk.FormatCSV:
-		err = door.SendAttachment(x.w, "text/csv; charset=utf-8", "events.csv", func(w io.Writer) error { return writeEventsCSV(w, records) })
+		err = door.SendAttachment(x.w, x.r, "text/csv; charset=utf-8", "events.csv", func(w io.Writer) error { return writeEventsCSV(w, records) })
 	default:
-		err = door.SendAttachment(x.w, linesType, "events.ocsf.jsonl", func(w io.Writer) error {
+		err = door.SendAttachment(x.w, x.r, linesType, "events.ocsf.jsonl", func(w io.Writer) error {
 			encoder := json.NewEncoder(text.JSONWriter{Writer: w})
 			for record, err := range records {
 				if err == nil {

@@ -42,7 +42,7 @@ func (s *Server) proofRoutes() {
 		func(x exchange, in *sdk.ExportScope) error {
 			var unsent error
 			err := s.Audit.Export(x.ctx, x.caller, *in, func(write func(io.Writer) error) {
-				unsent = door.SendAttachment(x.w, tarType, "evidence.tar", write)
+				unsent = door.SendAttachment(x.w, x.r, tarType, "evidence.tar", write)
 			})
 			return cmp.Or(err, unsent)
 		})

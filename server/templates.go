@@ -27,7 +27,7 @@ func (s *Server) templateRoutes() {
 	}, func(x exchange, in *Resource) error {
 		write, err := catalogue.Packages(x.ctx, x.caller, in.ID)
 		if err == nil {
-			err = door.SendAttachment(x.w, cycloneDXType, in.ID+".cdx.json", write)
+			err = door.SendAttachment(x.w, x.r, cycloneDXType, in.ID+".cdx.json", write)
 		}
 		return err
 	})

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"io"
 	"strings"
 
@@ -71,7 +70,7 @@ func (r *checkedReader) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		}
 		if _, r.err = r.piece.ReadFrom(io.LimitReader(r.ReadCloser, pieceSize)); r.err == nil && sha256.Sum256(r.piece.Bytes()) != r.sums[0] {
-			r.err = errors.New("the file has changed since it was approved")
+			r.err = problem.New(sdk.CodeConflict, "the file has changed since it was approved")
 		}
 		r.sums = r.sums[1:]
 	}

@@ -140,11 +140,13 @@ func (b *sandbox) explain(ctx context.Context, err error) error {
 
 // causeOfBreak asks the worker again, since a broken answer carries no cause. If all is well there, the agent broke it.
 func (b *sandbox) causeOfBreak(ctx context.Context) error {
-	answer, err := b.worker.Open(ctx, http.MethodGet, b.agentPath("/info"), nil)
-	if err != nil {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if answer, err := b.worker.Open(ctx, http.MethodGet, b.agentPath("/info"), nil); err == nil {
+		_ = answer.Close()
+	} else if ctx.Err() == nil {
 		return err
 	}
-	_ = answer.Close()
 	return wire.Errorf(wire.CodeSandboxError, "the sandbox's agent broke off its answer")
 }
 

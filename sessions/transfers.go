@@ -61,12 +61,10 @@ func (r impatientReader) Read(p []byte) (int, error) {
 	r.silence.Reset(callTimeout)
 	defer r.silence.Stop()
 	n, err := r.body.Read(p)
-	if err != nil && r.ctx.Err() != nil {
-		err = context.Cause(r.ctx)
-	} else if err != nil && err != io.EOF { // a wrapped EOF is a break
-		err = r.box.explain(r.ctx, wire.ErrCutShort)
+	if err == nil || err == io.EOF { // a wrapped EOF is a break
+		return n, err
 	}
-	return n, err
+	return n, r.box.explain(r.ctx, wire.ErrCutShort)
 }
 
 func (r impatientReader) Close() error {

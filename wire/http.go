@@ -112,15 +112,17 @@ func (c *Client) call(ctx context.Context, method, path string, request, reply a
 		reply = new(struct{})
 	}
 	message, err := io.ReadAll(io.LimitReader(body, limit))
-	if err != nil {
+	if err != nil && blame == CodeSandboxError {
 		return fmt.Errorf("%w: %w", ErrCutShort, err)
+	} else if err != nil {
+		return err
 	} else if json.Unmarshal(message, reply) != nil {
 		return Errorf(blame, "the answer is malformed, or longer than %d bytes", limit)
 	}
 	return nil
 }
 
-// ErrCutShort is a reply that began as a success, and then broke off.
+// ErrCutShort is a guest agent's reply that began as a success, and then broke off.
 var ErrCutShort = errors.New("the answer broke off")
 
 // Decode reads one JSON message of bounded size.

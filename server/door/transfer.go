@@ -152,7 +152,10 @@ func WriteJSON(w http.ResponseWriter, status int, reply any) {
 
 // SendAttachment sends what a workload may have written, so no browser may render or run it.
 // It returns a failure that comes before the first byte. A later one breaks the connection.
-func SendAttachment(w http.ResponseWriter, mediaType, name string, write func(io.Writer) error) error {
+func SendAttachment(w http.ResponseWriter, r *http.Request, mediaType, name string, write func(io.Writer) error) error {
+	if !r.ProtoAtLeast(1, 1) {
+		return problem.Invalid("protocol", "a download needs HTTP/1.1 or later, from a proxy too: %s cannot tell a part from the whole", r.Proto)
+	}
 	header := w.Header()
 	header.Set("Content-Type", mediaType)
 	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))

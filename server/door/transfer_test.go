@@ -42,7 +42,7 @@ func TestATenantsSlowBodiesHoldUpOnlyItsOwnLargeOnes(t *testing.T) {
 
 func TestAnAttachmentThatFailsIsRefusedOrBroken(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		err := SendAttachment(w, "text/plain", "x", func(w io.Writer) error {
+		err := SendAttachment(w, r, "text/plain", "x", func(w io.Writer) error {
 			_, _ = io.Copy(w, strings.NewReader(r.URL.RawQuery))
 			return io.ErrUnexpectedEOF
 		})
@@ -63,4 +63,10 @@ func TestAnAttachmentThatFailsIsRefusedOrBroken(t *testing.T) {
 	assert.Equal(t, []any{http.StatusBadGateway, "", nil}, []any{status, disposition, err})
 	status, _, body, err := get("part")
 	assert.Equal(t, []any{http.StatusOK, "part", io.ErrUnexpectedEOF}, []any{status, body, err})
+}
+
+func TestAnAttachmentIsRefusedWhereABreakWouldLookLikeItsEnd(t *testing.T) {
+	request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)
+	request.Proto, request.ProtoMinor = "HTTP/1.0", 0
+	assert.ErrorContains(t, SendAttachment(httptest.NewRecorder(), request, "text/plain", "x", func(io.Writer) error { return nil }), "needs HTTP/1.1")
 }

@@ -28,7 +28,7 @@ func (c call) download(ref sessions.FileRef) error {
 	body, err := c.sessions.Download(c.ctx, c.caller, ref, sessions.File)
 	if err == nil {
 		defer body.Close()
-		err = door.SendAttachment(c.w, "application/octet-stream", path.Base(ref.Path), func(w io.Writer) error { return stream.Copy(w, body) })
+		err = door.SendAttachment(c.w, c.r, "application/octet-stream", path.Base(ref.Path), func(w io.Writer) error { return stream.Copy(w, body) })
 	}
 	return err
 }
