@@ -118,6 +118,18 @@ func (g gauges) get(ctx context.Context, profile string) (string, error) {
 	return string(text), err
 }
 
+// collect returns the heap's profile once Go has given back its garbage. It keeps as much as the last
+// cycle used, so after one collection resident memory still varies by the size of the heap.
+func (g gauges) collect(ctx context.Context) (heap string, err error) {
+	for range 3 {
+		if heap, err = g.get(ctx, "heap?gc=1&debug=1"); err != nil {
+			return "", err
+		}
+		time.Sleep(time.Second)
+	}
+	return heap, nil
+}
+
 func numberAfter(text, label string) (number float64, _ error) {
 	_, rest, _ := strings.Cut(text, label)
 	if _, err := fmt.Sscan(rest, &number); err != nil {
@@ -137,7 +149,7 @@ func (g gauges) read(ctx context.Context) (map[string]float64, error) {
 		return nil, err
 	}
 	process := fmt.Sprint("/proc/", g.dev.PID())
-	heap, errHeap := g.get(ctx, "heap?gc=1&debug=1")
+	heap, errHeap := g.collect(ctx)
 	stacks, errStacks := g.get(ctx, "goroutine?debug=1")
 	status, errStatus := os.ReadFile(process + "/status")
 	descriptors, errDescriptors := os.ReadDir(process + "/fd")
