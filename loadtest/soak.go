@@ -36,6 +36,10 @@ func runSoak(ctx context.Context, args []string) error {
 	if err := cmp.Or(parse(flags, args), config.Check()); err != nil {
 		return err
 	}
+	// A daemon without debug_listen samples no allocations either. Printing the samples would take more memory than the slack.
+	if err := os.Setenv("GODEBUG", "memprofilerate=0"); err != nil {
+		return err
+	}
 	return withDev(*program, func(dev *devproc.Dev) error {
 		server, errServer := upstream.Start(dev.Dir, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), "soak.test")
 		debug, err := freeAddress(ctx)
@@ -118,7 +122,7 @@ func (g gauges) get(ctx context.Context, profile string) (string, error) {
 	return string(text), err
 }
 
-// collect returns the heap's profile once Go has given back its garbage. It keeps as much as the last
+// collect returns the heap's statistics once its garbage is given back. Go keeps as much as the last
 // cycle used, so after one collection resident memory still varies by the size of the heap.
 func (g gauges) collect(ctx context.Context) (heap string, err error) {
 	for range 3 {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -52,6 +53,10 @@ func ServeMetrics(address string, ready func(context.Context) error) (stop func(
 // ServeProfiles serves Go's profiles, if an address is configured. They have no
 // authentication, so it must be on loopback.
 func ServeProfiles(address string) (stop func(), _ error) {
+	// Go keeps a record of each stack and size that it has sampled, for good.
+	if address == "" {
+		runtime.MemProfileRate = 0
+	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/debug/pprof/", pprof.Index)
 	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
