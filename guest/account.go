@@ -1,8 +1,10 @@
 package guest
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"io"
 	"os"
 	"runtime"
 	"strings"
@@ -14,6 +16,8 @@ import (
 	"github.com/bulkhead-sandbox/bulkhead/wire"
 )
 
+var ownUID = os.Getuid()
+
 // account is who a command or a file operation runs as.
 type account struct {
 	name string
@@ -22,11 +26,11 @@ type account struct {
 
 func (a *agent) account(name string) (account, error) {
 	name = cmp.Or(name, a.User, "0")
-	found, err := user.GetExecUserPath(name, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
+	found, err := user.GetExecUser(name, &user.ExecUser{Home: "/"}, readAccounts("/etc/passwd"), readAccounts("/etc/group"))
 	if err != nil {
 		return account{}, wire.Errorf(wire.CodeInvalid, "user: the sandbox has no account %q", name)
 	}
-	if self := os.Getuid(); self != 0 && self != found.Uid {
+	if ownUID != 0 && ownUID != found.Uid {
 		return account{}, wire.Errorf(wire.CodePermissionDenied,
 			"user: running as %q needs a session created with sandbox.root", name)
 	}
@@ -39,9 +43,19 @@ func (a *agent) account(name string) (account, error) {
 	return account{name, *found}, nil
 }
 
+// readAccounts is empty for a file that cannot be read, as an image need not have one.
+func readAccounts(path string) io.Reader {
+	var content []byte
+	if file, err := openUnpolled(path); err == nil {
+		defer file.Close()
+		content, _ = io.ReadAll(io.LimitReader(file, 10<<20))
+	}
+	return bytes.NewReader(content)
+}
+
 // credential is nil where the agent already is this account.
 func (a account) credential() *syscall.Credential {
-	if a.Uid == os.Getuid() && (a.Uid != 0 || a.Gid == os.Getgid()) {
+	if a.Uid == ownUID && (a.Uid != 0 || a.Gid == os.Getgid()) {
 		return nil
 	}
 	credential := &syscall.Credential{Uid: uint32(a.Uid), Gid: uint32(a.Gid)}

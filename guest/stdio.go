@@ -47,17 +47,17 @@ func openStdio(request wire.StartProcess, owner account) (*stdio, error) {
 
 func (s *stdio) openPipes(withInput bool) (err error) {
 	if withInput {
-		s.child[0], s.input, err = os.Pipe()
+		s.input, s.child[0], err = openPipe(writeEnd)
 	} else {
-		s.child[0], err = os.Open(os.DevNull)
+		s.child[0], err = openUnpolled(os.DevNull)
 	}
 	if err != nil {
 		return err
 	}
-	if s.outputs[wire.FrameStdout], s.child[1], err = os.Pipe(); err != nil {
+	if s.outputs[wire.FrameStdout], s.child[1], err = openPipe(readEnd); err != nil {
 		return err
 	}
-	s.outputs[wire.FrameStderr], s.child[2], err = os.Pipe()
+	s.outputs[wire.FrameStderr], s.child[2], err = openPipe(readEnd)
 	return err
 }
 
