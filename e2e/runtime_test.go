@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -84,6 +85,28 @@ func TestCancelACreateAtEachStep(t *testing.T) {
 	assert.Greater(t, steps, 8)
 }
 
+func TestTheAgentSaysWhenItIsReadyToASocketThatThenCloses(t *testing.T) {
+	b, name := newBench(t), sandbox.Name{TenantID: ids.New("ten"), ID: ids.New("ses")}
+	defer func() { require.NoError(t, b.Destroy(t.Context(), name)) }()
+	socket := regexp.MustCompile(fmt.Sprintf(`:%04X \S+ \S+ \S+:(\S+)`, wire.AgentPort))
+	// queued is empty if there is no socket.
+	queued := func() string {
+		var table []byte
+		require.NoError(t, b.InGateway(name.ID, func() (err error) { table, err = os.ReadFile("/proc/thread-self/net/udp"); return err }))
+		return append(socket.FindStringSubmatch(string(table)), "", "")[1]
+	}
+	heard := false
+	must(b.create(name, func(step string) bool {
+		if step == "read the guest's limits back" {
+			eventually(t, "the agent has spoken", func() bool { return strings.Trim(queued(), "0") != "" })
+			heard = true
+		}
+		return false
+	}))(t)
+	assert.True(t, heard)
+	assert.Empty(t, queued(), "a workload could write to the worker")
+}
+
 // shimOf is the parent of a sandbox's processes.
 func shimOf(t *testing.T, dev *devproc.Dev, id string) int {
 	sentry := regexp.MustCompile(`process (\S+) in \S*: "runsc-sandbox`).FindStringSubmatch(strings.Join(traces(dev, id), "\n"))
@@ -104,7 +127,7 @@ func TestASharedShimOutlastsItsFirstSandbox(t *testing.T) {
 	requireNoTraces(t, b.dev.Dev, first.ID)
 
 	// A resume has the same name, and the clearing up after this one looks for processes by it.
-	require.ErrorIs(t, failure(b.create(first, func(step string) bool { return step == "create the task" })), context.Canceled)
+	require.ErrorIs(t, failure(b.create(first, func(step string) bool { return step == "create the network and the task" })), context.Canceled)
 	require.NoError(t, b.Destroy(t.Context(), first))
 	must(b.create(first, nil))(t) // the next joins the same shim as this one
 	restoring, cut := b, sandbox.Name{TenantID: tenant, ID: ids.New("ses")}

@@ -6,9 +6,11 @@
 package guest
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"time"
 
@@ -48,9 +50,28 @@ func Serve(config Config) error {
 		return err
 	}
 	_ = os.MkdirAll(config.Workdir, 0o755) // an image need not have its WORKDIR
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp4", config.Listen)
+	if err != nil {
+		return err
+	}
+	announce(config.Worker)
 	a := &agent{Config: config, spawner: spawner}
-	server := &http.Server{Addr: config.Listen, Handler: a.onlyWorker(a.routes()), ReadHeaderTimeout: time.Minute}
-	return server.ListenAndServe()
+	server := &http.Server{Handler: a.onlyWorker(a.routes()), ReadHeaderTimeout: time.Minute}
+	return server.Serve(listener)
+}
+
+// announce tells the worker that it can call. One that hears nothing calls anyway, later.
+func announce(worker string) {
+	address, err := netip.ParseAddr(worker)
+	if err != nil || !address.Is4() {
+		return
+	}
+	// It is not connected, since a connect would be in every session's evidence.
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		_ = unix.Sendto(socket, []byte{0}, 0, &unix.SockaddrInet4{Addr: address.As4(), Port: wire.AgentPort})
+		_ = unix.Close(socket)
+	}
 }
 
 func (a *agent) routes() http.Handler {

@@ -98,6 +98,7 @@ type Relief struct {
 }
 
 // AgentPath and AgentPort are where the guest agent is found inside a sandbox.
+// Once it listens, it sends a datagram to the same port of the worker.
 const (
 	AgentPath = "/.bulkhead/guest"
 	AgentPort = 49151

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,10 +13,10 @@ import (
 
 	"github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/containerd/v2/pkg/cio"
 
 	"github.com/bulkhead-sandbox/bulkhead/internal/telemetry"
-	"github.com/bulkhead-sandbox/bulkhead/wire"
 	"github.com/bulkhead-sandbox/bulkhead/workers/images"
 )
 
@@ -52,6 +52,8 @@ type creation struct {
 	container client.Container
 	// settle, once the container is being created, must hear whether its task was.
 	settle func(created bool)
+	// ready hears from the agent of a sandbox that boots.
+	ready *net.UDPConn
 }
 
 // Create starts a sandbox and returns once its agent answers and every limit has
@@ -64,7 +66,7 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(stepGrace, abort) })()
 
 	c := creation{Sandbox: r.handle(spec.Name, spec.Limits), runtime: r, spec: spec}
-	defer c.settleShim(false)
+	defer c.finish()
 	headroom, start := step{"add the memory headroom", c.addHeadroom}, step{"start the task", c.startTask}
 	boot := []step{headroom, start, {"read the guest's limits back", c.checkGuestLimits}}
 	// There is no cgroup before a restore, and the workload runs at once. It could keep the agent
@@ -77,8 +79,9 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 		{"write the launcher", c.writeLauncher},
 		{"add the tenant's root certificate", c.writeTrust},
 		{"make room for the volumes", c.makeVolumes},
-		{"create the network and the container", atOnce(c.createNetwork, c.createContainer)},
-		{"create the task", c.createTask},
+		{"create the namespace and the container", atOnce(c.createNamespace, c.createContainer)},
+		// A runtime joins the namespace when it creates a task, but looks in it only when it starts one.
+		{"create the network and the task", atOnce(c.createNetwork, c.createTask)},
 	}, boot, []step{
 		// Last, because runsc lifts the CPU limit while the sandbox boots.
 		{"read the host's limits back", func(context.Context) error { return c.checkHostLimits() }},
@@ -99,6 +102,13 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	return c.Sandbox, nil
 }
 
+func (c *creation) finish() {
+	c.settleShim(false)
+	if c.ready != nil {
+		_ = c.ready.Close()
+	}
+}
+
 func (c *creation) checkPaths(ctx context.Context) error {
 	if c.spec.Image.User.Uid == 0 && !c.spec.Root {
 		return images.UnsuitableError("user: that account is root, which needs sandbox.root")
@@ -115,8 +125,14 @@ func (c *creation) writeLauncher(context.Context) error {
 	return cmp.Or(os.WriteFile(c.runtime.launcherPath(c.ID), []byte(c.runtime.launcher(c.spec)), 0o700), c.runtime.writeTraceConfig(c.ID))
 }
 
+func (c *creation) createNamespace(context.Context) error { return c.runtime.network(c.ID).create() }
+
 func (c *creation) createNetwork(context.Context) error {
-	err := c.runtime.network(c.ID).create()
+	network := c.runtime.network(c.ID)
+	err := network.link()
+	if err == nil && c.spec.Restore.Memory == "" {
+		c.ready, err = network.listenForAgent()
+	}
 	if err == nil && c.spec.OnNetwork != nil {
 		c.spec.OnNetwork()
 	}
@@ -132,6 +148,8 @@ func (c *creation) createContainer(ctx context.Context) (err error) {
 		group, c.settle = c.runtime.shims.join(c.Name)
 		spec.Annotations[shimAnnotation] = group
 	}
+	// The client would take a lease and drop it, with four synced writes, to protect content that we do not keep there.
+	ctx = leases.WithLease(ctx, "unused")
 	c.container, err = c.runtime.client.NewContainer(ctx, c.ID, client.WithRuntime("io.containerd.runc.v2", shim), client.WithSpec(spec))
 	return err
 }
@@ -158,34 +176,3 @@ func (c *creation) addHeadroom(context.Context) error {
 }
 
 func (c *creation) startTask(ctx context.Context) error { return c.task.Start(ctx) }
-
-// checkGuestLimits can believe the agent, since no workload has run yet.
-func (c *creation) checkGuestLimits(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	var got wire.GuestInfo
-	for wait := time.Millisecond; ; wait += wait / 16 {
-		// A sandbox that has died answers nothing at all, not even with a refusal.
-		attempt, stop := context.WithTimeout(ctx, 5*time.Second)
-		err := c.Agent.Ask(attempt, http.MethodGet, "/info", nil, &got, wire.MaxAnswer)
-		stop()
-		if err == nil {
-			break
-		}
-		if wire.IsReported(err) || ctx.Err() != nil || !c.cgroup.Populated() {
-			return err
-		}
-		time.Sleep(wait)
-	}
-	disks, size := c.spec.disks()
-	want := wire.GuestInfo{
-		MemoryBytes: c.spec.Limits.MemoryMiB << 20, DiskBytes: size * int64(len(disks)), Processes: c.spec.Limits.Processes,
-	}
-	for _, volume := range c.spec.Volumes {
-		want.DiskBytes += volume.SizeMiB << 20
-	}
-	if got != want {
-		return fmt.Errorf("the sandbox has the limits %+v, not %+v", got, want)
-	}
-	return nil
-}

@@ -38,6 +38,7 @@ func newNetwork(t testing.TB) network {
 	n := network{inner: filepath.Join(dir, "inner"), gateway: filepath.Join(dir, "gateway")}
 	t.Cleanup(func() { assert.NoError(t, n.remove()) })
 	require.NoError(t, n.create())
+	require.NoError(t, n.link())
 	return n
 }
 

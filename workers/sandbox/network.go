@@ -47,7 +47,11 @@ func (r *Runtime) network(id string) network {
 	return network{inner: base + ".inner", gateway: base + ".gateway"}
 }
 
-func (n network) create() error {
+// create makes the inner namespace, with nothing in it.
+func (n network) create() error { return inNewNetns(n.inner, func() error { return nil }) }
+
+// link makes the gateway's namespace, and joins the inner one to it.
+func (n network) link() error {
 	if err := inNewNetns(n.gateway, prepareGateway); err != nil {
 		return err
 	}
@@ -56,7 +60,7 @@ func (n network) create() error {
 		return err
 	}
 	defer gateway.Close()
-	if err := inNewNetns(n.inner, func() error { return prepareInner(gateway) }); err != nil {
+	if err := inNetns(n.inner, func() error { return prepareInner(gateway) }); err != nil {
 		return err
 	}
 	return inNetns(n.gateway, routeGateway)
@@ -179,6 +183,9 @@ func TryNetwork() error {
 	defer os.RemoveAll(scratch)
 	n := network{inner: filepath.Join(scratch, "inner"), gateway: filepath.Join(scratch, "gateway")}
 	if err = n.create(); err == nil {
+		err = n.link()
+	}
+	if err == nil {
 		var tcp, dns io.Closer
 		if tcp, dns, err = n.intercept(); err == nil {
 			err = errors.Join(tcp.Close(), dns.Close())
