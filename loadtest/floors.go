@@ -116,7 +116,7 @@ func (s shellOnly) create(ctx context.Context) (string, error) { return s.create
 func (shellOnly) execTrue(context.Context, string) error       { return nil }
 
 func (f floors) starts(ctx context.Context) error {
-	least, their, err := sampleBoth(ctx, shellOnly{f.bare}, f.bare, 50*time.Millisecond)
+	least, their, err := sampleBoth(ctx, shellOnly{f.bare}, f.bare, coldStarts, 50*time.Millisecond)
 	var warm []float64
 	for i := 0; i < 15 && err == nil; i++ {
 		err = f.withLeastAgent(ctx, func(_ string, command func() error) error {

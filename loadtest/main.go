@@ -24,6 +24,8 @@ type report struct {
 	Figures map[string]float64 `json:"figures"`
 	Targets []target           `json:"targets"`
 	CPUs    int                `json:"cpus"`
+	// Failed names the parts that did not finish, whose figures may be missing or wrong.
+	Failed []string `json:"failed,omitempty"`
 }
 
 type target struct {
@@ -85,11 +87,13 @@ func parse(flags *flag.FlagSet, args []string) error {
 	return fmt.Errorf("%s takes only flags, not %q", flags.Name(), flags.Arg(0))
 }
 
-// parts are the measurements, each with a deployment of its own.
-var parts = []struct {
+// part is some measurements, with a deployment of their own.
+type part struct {
 	name    string
 	measure func(context.Context, *report, *devproc.Dev) error
-}{
+}
+
+var parts = []part{
 	{"sessions", measureSessions}, {"floors", measureFloors}, {"warm", measureWarm}, {"memory", measureMemory}, {"files", measureFiles},
 	{"neighbour", measureNeighbour}, {"growth", measureGrowth}, {"gvisor", measureGVisor},
 	{"trace", measureTrace}, {"gateway", measureGateway},
@@ -122,12 +126,17 @@ func runBench(ctx context.Context, args []string) error {
 		return fmt.Errorf("-only takes some of %s", strings.Join(names, ", "))
 	}
 	results := &report{Ratios: map[string]float64{}, Figures: map[string]float64{}, CPUs: runtime.NumCPU()}
+	var failures []error
 	for _, part := range parts {
 		if !slices.Contains(chosen, part.name) {
 			continue
 		}
-		if err := withDev(*program, func(dev *devproc.Dev) error { return part.measure(ctx, results, dev) }); err != nil {
-			return fmt.Errorf("%s: %w", part.name, err)
+		err := ctx.Err()
+		if err == nil {
+			err = withDev(*program, func(dev *devproc.Dev) error { return part.measure(ctx, results, dev) })
+		}
+		if err != nil {
+			results.Failed, failures = append(results.Failed, part.name), append(failures, fmt.Errorf("%s: %w", part.name, err))
 		}
 	}
 	for _, t := range results.Targets {
@@ -135,5 +144,5 @@ func runBench(ctx context.Context, args []string) error {
 		bound := map[bool]string{true: "most", false: "least"}[t.AtLeast == 0]
 		fmt.Printf("%-7s %s is %.2f; the target is at %s %g\n", verdict, t.Name, t.Value, bound, t.AtMost+t.AtLeast)
 	}
-	return writeJSON(*out, results)
+	return errors.Join(append(failures, writeJSON(*out, results))...)
 }

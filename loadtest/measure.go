@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	starts        = 30
+	// coldStarts is so many because one can differ from the next by a quarter.
+	coldStarts    = 100
 	execsPerStart = 5
 )
 
@@ -98,7 +99,7 @@ func (t *timings) sample(ctx context.Context, s subject) (err error) {
 }
 
 // sampleBoth has the two take turns, so that noise on the machine reaches both alike. Each finds the machine at rest.
-func sampleBoth(ctx context.Context, ours, bare subject, rest time.Duration) (our, their timings, err error) {
+func sampleBoth(ctx context.Context, ours, bare subject, starts int, rest time.Duration) (our, their timings, err error) {
 	for i := 0; i < starts && err == nil; i++ {
 		time.Sleep(rest)
 		err = our.sample(ctx, ours)
@@ -130,7 +131,7 @@ func measureSessions(ctx context.Context, results *report, dev *devproc.Dev) err
 		if _, err := steps.lap(ctx, "boot"); err != nil {
 			return err
 		}
-		our, their, err := sampleBoth(ctx, ours, bare, 50*time.Millisecond)
+		our, their, err := sampleBoth(ctx, ours, bare, coldStarts, 50*time.Millisecond)
 		if err != nil {
 			return err
 		}

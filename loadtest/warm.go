@@ -20,7 +20,7 @@ const (
 func measureWarm(ctx context.Context, results *report, dev *devproc.Dev) error {
 	dev.Warm = warmSandboxes
 	return withBare(ctx, dev, func(ours governed, bare *bare) error {
-		our, their, err := sampleBoth(ctx, ours, bare, 400*time.Millisecond)
+		our, their, err := sampleBoth(ctx, ours, bare, 30, 400*time.Millisecond)
 		if err != nil {
 			return err
 		}
