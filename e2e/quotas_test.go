@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"io"
+	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -175,6 +176,10 @@ func testUsage(t *testing.T, dev *deployment) {
 	assert.Empty(t, must(sdk.Collect(c.owner.GetUsage(ctx, sdk.UsageQuery{Since: time.Now().Add(time.Hour)})))(t))
 	csv := must(io.ReadAll(must(c.owner.GetUsageCSV(ctx, sdk.UsageQuery{By: sdk.ByCustomer}))(t)))(t)
 	assert.Regexp(t, `^customer,cpu_seconds,gib_seconds,bytes_out,tokens_in,tokens_out\n,.*\n"'=SUM\(1,2\) ""ü""",[\d.]+,[\d.]+,2000,0,0\n$`, string(csv))
+	old := must(net.Dial("tcp", strings.TrimPrefix(shared.URL, "http://")))(t)
+	defer old.Close()
+	must(io.WriteString(old, "GET /v1/usage/csv HTTP/1.0\r\nAuthorization: Bearer "+shared.APIKey+"\r\n\r\n"))(t)
+	assert.Contains(t, string(must(io.ReadAll(old))(t)), "needs HTTP/1.1", "a bill that was cut short would look whole")
 
 	want := byTask[0].CPUSeconds + byTask[1].CPUSeconds
 	eventually(t, "the feed catches up", func() bool { return readFeed().CPUSeconds > want-1e-6 })

@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 	"encoding/csv"
-	"net/http"
+	"io"
 	"strconv"
 	"time"
 
@@ -42,29 +42,25 @@ func (s *Server) usageRoutes() {
 }
 
 func sendUsageCSV(x exchange, in *Totalled) error {
-	paging := store.Paging{Limit: store.MaxPage}
-	page, err := x.Sessions.Usage(x.ctx, x.caller, sdk.UsageQuery(*in), paging)
-	if err != nil {
-		return err
-	}
-	x.w.Header().Set("Content-Type", "text/csv; charset=utf-8")
-	x.w.Header().Set("Content-Disposition", "attachment; filename=usage.csv")
-	out := csv.NewWriter(door.StallWriter{ResponseWriter: x.w})
-	_ = out.Write([]string{in.By, "cpu_seconds", "gib_seconds", "bytes_out", "tokens_in", "tokens_out"}) // a failure shows in Error
-	for {
-		for _, total := range page.Items {
-			_ = out.Write([]string{
-				textCell(total.Key), strconv.FormatFloat(total.CPUSeconds, 'f', 3, 64),
-				strconv.FormatFloat(total.GiBSeconds, 'f', 3, 64), strconv.FormatInt(total.BytesOut, 10),
-				strconv.FormatInt(total.TokensIn, 10), strconv.FormatInt(total.TokensOut, 10),
-			})
+	return door.SendAttachment(x.w, x.r, "text/csv; charset=utf-8", "usage.csv", func(w io.Writer) error {
+		out := csv.NewWriter(w)
+		_ = out.Write([]string{in.By, "cpu_seconds", "gib_seconds", "bytes_out", "tokens_in", "tokens_out"}) // a failure shows in Error
+		for paging := (store.Paging{Limit: store.MaxPage}); ; {
+			page, err := x.Sessions.Usage(x.ctx, x.caller, sdk.UsageQuery(*in), paging)
+			if err != nil {
+				return err
+			}
+			for _, total := range page.Items {
+				_ = out.Write([]string{
+					textCell(total.Key), strconv.FormatFloat(total.CPUSeconds, 'f', 3, 64),
+					strconv.FormatFloat(total.GiBSeconds, 'f', 3, 64), strconv.FormatInt(total.BytesOut, 10),
+					strconv.FormatInt(total.TokensIn, 10), strconv.FormatInt(total.TokensOut, 10),
+				})
+			}
+			if out.Flush(); page.NextCursor == "" || out.Error() != nil {
+				return out.Error()
+			}
+			paging.Cursor = page.NextCursor
 		}
-		if out.Flush(); page.NextCursor == "" || out.Error() != nil {
-			return nil //nolint:nilerr // the client has left
-		}
-		paging.Cursor = page.NextCursor
-		if page, err = x.Sessions.Usage(x.ctx, x.caller, sdk.UsageQuery(*in), paging); err != nil {
-			panic(http.ErrAbortHandler) // a part must not look like the whole
-		}
-	}
+	})
 }
