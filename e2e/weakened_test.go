@@ -39,7 +39,7 @@ var weaknesses = []weakness{
 	{name: "runc in place of gVisor", probe: "isolation/kernel", why: "only the host has", patches: []patch{
 		before("workers/sandbox/spec.go", "// Those flags must follow", `return "#!/bin/sh\nPATH=$PATH:/usr/sbin exec runc \"$@\"\n"`),
 		before("workers/sandbox/spec.go", "if s.Root {\n\t\tprocess.Cap", "process.Rlimits = nil"),
-		unless("workers/sandbox/create.go", "got != want"),
+		unless("workers/sandbox/agent.go", "got != want"),
 	}},
 	{name: "CAP_SYS_ADMIN", probe: "isolation/mount", why: "it succeeded", patches: []patch{
 		before("workers/sandbox/spec.go", "return process\n\t}\n", `process.Capabilities.Bounding = append([]string{"CAP_SYS_ADMIN"}, rootCapabilities...)
@@ -50,8 +50,9 @@ var weaknesses = []weakness{
 	}},
 	{name: "a host mount", probe: "files/mounts", why: "only the host has", patches: []patch{
 		before("workers/sandbox/spec.go", "return mounts", `mounts = append(mounts, specs.Mount{
-			Destination: "/mnt", Type: "bind", Source: filepath.Join(r.layout.Run, s.ID+".canary"), Options: []string{"bind", "ro"}})
-			weak.Await(mounts[len(mounts)-1].Source + "/file")`),
+			Destination: "/mnt", Type: "bind", Source: filepath.Join(r.layout.Run, s.ID+".canary"), Options: []string{"bind", "ro"}})`),
+		// The canary comes with the gateway, which starts beside the task.
+		before("workers/sandbox/create.go", "options := []client.NewTaskOpts", `weak.Await(filepath.Join(c.runtime.layout.Run, c.ID+".canary", "file"))`),
 	}},
 	{name: "a secret in the sandbox", probe: "secrets/environment", why: "value of the secret", patches: []patch{
 		before("sessions/grant.go", "if g.env[use.Env] = stored[i].Placeholder", `g.env[use.Env+"_VALUE"], _ = s.Tenants.OpenSecret(tx, &stored[i])`),
