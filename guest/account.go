@@ -1,10 +1,8 @@
 package guest
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
-	"io"
 	"os"
 	"runtime"
 	"strings"
@@ -26,7 +24,7 @@ type account struct {
 
 func (a *agent) account(name string) (account, error) {
 	name = cmp.Or(name, a.User, "0")
-	found, err := user.GetExecUser(name, &user.ExecUser{Home: "/"}, readAccounts("/etc/passwd"), readAccounts("/etc/group"))
+	found, err := user.GetExecUserPath(name, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {
 		return account{}, wire.Errorf(wire.CodeInvalid, "user: the sandbox has no account %q", name)
 	}
@@ -41,16 +39,6 @@ func (a *agent) account(name string) (account, error) {
 		}
 	}
 	return account{name, *found}, nil
-}
-
-// readAccounts is empty for a file that cannot be read, as an image need not have one.
-func readAccounts(path string) io.Reader {
-	var content []byte
-	if file, err := openUnpolled(path); err == nil {
-		defer file.Close()
-		content, _ = io.ReadAll(io.LimitReader(file, 10<<20))
-	}
-	return bytes.NewReader(content)
 }
 
 // credential is nil where the agent already is this account.
