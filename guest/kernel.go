@@ -68,8 +68,8 @@ func (a *agent) startKernel(c wire.CodeContext, env map[string]string) (*kernel,
 		return nil, err
 	}
 	defer files.closeChild()
-	theirRequests, requests, errRequests := os.Pipe()
-	replies, theirReplies, errReplies := os.Pipe()
+	requests, theirRequests, errRequests := openPipe(writeEnd)
+	replies, theirReplies, errReplies := openPipe(readEnd)
 	defer theirRequests.Close()
 	defer theirReplies.Close()
 	k := &kernel{language: c.Language, files: files, requests: requests, replies: replies, lines: bufio.NewReader(replies), ended: make(chan struct{})}
